@@ -1,0 +1,1 @@
+//! Kubernetes quantities, taints and Go durations, shared by Tidewater's crates.

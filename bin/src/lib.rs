@@ -1,0 +1,1 @@
+//! A Kubernetes node autoscaler that takes Cluster Autoscaler's place.

@@ -1,0 +1,3 @@
+//! The `tidewater` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Tidewater's planner, actors and Kubernetes edge.

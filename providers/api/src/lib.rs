@@ -1,0 +1,1 @@
+//! The contract between Tidewater and a cloud.

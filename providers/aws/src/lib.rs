@@ -1,0 +1,1 @@
+//! Tidewater's provider for AWS Auto Scaling groups.

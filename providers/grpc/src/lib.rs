@@ -1,0 +1,1 @@
+//! Tidewater's client for Cluster Autoscaler's externalgrpc providers.

@@ -1,0 +1,1 @@
+//! Tidewater's provider for Hetzner Cloud.
