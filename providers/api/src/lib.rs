@@ -49,15 +49,16 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Everything that is wrong with the settings or the account, each with its fix.
     async fn check(&self) -> Vec<String> {
-        match self.groups().await {
-            Err(error) => vec![error.to_string()],
-            Ok(groups) => {
-                let offerings = groups.iter().flat_map(|group| group.offerings.iter().map(move |each| (group, each)));
-                let disabled = offerings
-                    .filter_map(|(group, offering)| Some(format!("{}: {}", group.name, offering.disabled.as_ref()?)));
-                disabled.chain(self.inventory().await.err().map(|error| error.to_string())).collect()
-            }
+        let groups = match self.groups().await {
+            Ok(groups) => groups,
+            Err(error) => return vec![error.to_string()],
+        };
+        let mut problems = Vec::from_iter(self.inventory().await.err().map(|error| error.to_string()));
+        for group in &groups {
+            let reasons = group.offerings.iter().filter_map(|offering| offering.disabled.as_ref());
+            problems.extend(reasons.map(|reason| format!("{}: {reason}", group.name)));
         }
+        problems
     }
 
     /// How long a quiet account with this many instances may go between two inventories.
