@@ -1,1 +1,17 @@
 //! Tidewater's planner, actors and Kubernetes edge.
+
+mod clock;
+pub mod cluster;
+mod event;
+mod memory;
+pub mod names;
+pub mod plan;
+pub mod settings;
+mod situation;
+
+pub use clock::Clock;
+pub use event::{Event, Happening};
+pub use memory::{Memory, UnreadableState};
+pub use plan::Plan;
+pub use settings::Settings;
+pub use situation::{Account, InstanceRef, OpenOrder, Situation};

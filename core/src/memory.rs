@@ -1,0 +1,243 @@
+//! What one plan leaves for the next. Most of it is stored in the status ConfigMap, to survive a restart.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidewater_provider::{ErrorKind, ProviderError, Quantity};
+use tidewater_sim::Key;
+
+use crate::clock::after;
+use crate::plan::{Hold, HoldCause, Removal, Replacement};
+use crate::settings::{Backoff, Settings};
+
+const FORMAT_VERSION: u32 = 1;
+/// Stock often returns within minutes, and asking costs one request.
+const STOCK_BACKOFF: (Duration, Duration) = (Duration::from_mins(1), Duration::from_mins(5));
+const OUTAGE_BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(1));
+
+/// Lessons, back-offs and timers. Only the autoscaler reads inside it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// By group.
+    pub(crate) groups: BTreeMap<String, GroupMemory>,
+    /// By [`Culprit::key`].
+    pub(crate) failures: BTreeMap<String, Failure>,
+    /// The keys of the instances that have had a Node.
+    pub(crate) joined: BTreeSet<String>,
+    /// Set when stored state could not be read: any instance from before then may have had a Node.
+    pub(crate) lost_at: Option<Timestamp>,
+    /// The instances that have yet to run a pod, by key.
+    pub(crate) newcomers: BTreeMap<String, Newcomer>,
+    /// Since when each node has been unneeded.
+    pub(crate) unneeded: BTreeMap<String, Timestamp>,
+    /// Nodes whose removal was given up.
+    pub(crate) given_up: BTreeMap<String, GivenUp>,
+    /// Since when each Node has been without its instance.
+    pub(crate) gone: BTreeMap<String, Timestamp>,
+    pub(crate) replacement: Option<Replacement>,
+    pub(crate) sweep: Sweep,
+    /// The pods that each node on its way was bought for, so that later plans need not find that packing again.
+    pub(crate) loads: Vec<Load>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct GroupMemory {
+    /// A digest of the group's settings.
+    pub revision: String,
+    /// When we first saw them.
+    pub revised: Timestamp,
+    /// Whether we have seen others, so that older nodes are known to be out of date.
+    pub changed: bool,
+    /// By offering.
+    pub lessons: BTreeMap<String, Lesson>,
+    pub scaled_up: Option<Timestamp>,
+    pub removed: Option<Timestamp>,
+    pub removal_failed: Option<Timestamp>,
+    /// How many purchases in a row were removed unused, and when that was last counted.
+    pub wasted: Option<(u32, Timestamp)>,
+}
+
+/// How an offering's real nodes differ from its template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Lesson {
+    pub confirmed: Timestamp,
+    pub capacity: BTreeMap<String, Quantity>,
+    /// What is left after static pods.
+    pub allocatable: BTreeMap<String, Quantity>,
+    /// `None` for a label that does not arrive.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub volume_limits: BTreeMap<String, u32>,
+    pub features: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Newcomer {
+    pub created: Timestamp,
+    /// Whether its Node has been fit for pods.
+    pub came_up: bool,
+    /// Whether its failure to come up has been held against its group.
+    pub blamed: bool,
+    pub resumed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GivenUp {
+    pub cause: String,
+    pub until: Timestamp,
+}
+
+/// Where consolidation is in its round of all nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Sweep {
+    pub next: Timestamp,
+    pub position: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Load {
+    pub group: String,
+    pub offering: String,
+    pub pods: Vec<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub cause: HoldCause,
+    pub message: String,
+    pub count: u32,
+    pub at: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Failure {
+    pub fn hold(&self) -> Hold {
+        Hold { cause: self.cause, message: self.message.clone(), until: Some(self.until) }
+    }
+}
+
+/// An offering that has failed, and so perhaps its account or its like in other groups.
+#[derive(Clone, Copy)]
+pub(crate) struct Culprit<'a> {
+    pub provider: &'a str,
+    pub group: &'a str,
+    pub offering: &'a str,
+}
+
+impl Culprit<'_> {
+    /// Names all that a failure of this kind holds back.
+    fn key(self, cause: HoldCause) -> String {
+        let Self { provider, group, offering } = self;
+        match cause {
+            HoldCause::Quota | HoldCause::Unavailable => format!("account {provider}"),
+            HoldCause::OutOfStock => format!("stock {provider} {offering}"),
+            HoldCause::Unused | HoldCause::Unhealthy => format!("group {group} "),
+            HoldCause::Misconfigured | HoldCause::NeverJoined => format!("group {group} {offering}"),
+        }
+    }
+}
+
+/// Stored state that cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum UnreadableState {
+    /// It is not what Tidewater writes.
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    /// A later release wrote it.
+    #[error("it has format {0}, and this release reads up to {FORMAT_VERSION}")]
+    TooNew(u32),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    state: T,
+}
+
+impl Memory {
+    /// The text to store. It leaves out what is cheap to lose and changes often.
+    pub fn to_stored(&self) -> String {
+        let state = Self { loads: Vec::new(), sweep: Sweep::default(), ..self.clone() };
+        serde_json::to_string(&Stored { version: FORMAT_VERSION, state }).unwrap_or_default()
+    }
+
+    /// Reads what [`Memory::to_stored`] wrote.
+    pub fn from_stored(text: &str) -> Result<Self, UnreadableState> {
+        match serde_json::from_str::<Stored<serde::de::IgnoredAny>>(text)?.version {
+            ..=FORMAT_VERSION => Ok(serde_json::from_str::<Stored<Self>>(text)?.state),
+            later => Err(UnreadableState::TooNew(later)),
+        }
+    }
+
+    /// A memory that knows that it has forgotten everything before `now`.
+    pub fn lost(now: Timestamp) -> Self {
+        Self { lost_at: Some(now), ..Self::default() }
+    }
+
+    pub(crate) fn group(&mut self, name: &str) -> &mut GroupMemory {
+        self.groups.entry(name.to_owned()).or_default()
+    }
+
+    /// The failure that holds an offering back for longest, which may be over.
+    pub(crate) fn failure_of(&self, culprit: Culprit<'_>) -> Option<&Failure> {
+        if self.failures.is_empty() {
+            return None;
+        }
+        let scopes = [HoldCause::Quota, HoldCause::OutOfStock, HoldCause::Unused, HoldCause::Misconfigured];
+        scopes.iter().filter_map(|cause| self.failures.get(&culprit.key(*cause))).max_by_key(|failure| failure.until)
+    }
+
+    /// Backs off. Failures during a back-off are part of the same trouble, so they do not lengthen it.
+    pub(crate) fn fail(&mut self, who: Culprit<'_>, cause: HoldCause, message: &str, now: Timestamp, backoff: &Backoff) {
+        let key = who.key(cause);
+        let earlier = self.failures.get(&key).filter(|earlier| earlier.cause == cause);
+        if earlier.is_some_and(|earlier| now < earlier.until) {
+            return;
+        }
+        let count = earlier.map_or(1, |earlier| earlier.count.saturating_add(1));
+        let (first, most) = match cause {
+            HoldCause::OutOfStock => (STOCK_BACKOFF.0.min(backoff.initial), STOCK_BACKOFF.1.min(backoff.max)),
+            HoldCause::Unavailable => OUTAGE_BACKOFF,
+            _ => (backoff.initial, backoff.max),
+        };
+        let until = after(now, first.saturating_mul(2u32.saturating_pow(count - 1)).min(most));
+        self.failures.insert(key, Failure { cause, message: message.to_owned(), count, at: now, until });
+    }
+
+    pub(crate) fn launch_failed(&mut self, who: Culprit<'_>, error: &ProviderError, now: Timestamp, backoff: &Backoff) {
+        let cause = match error.kind {
+            ErrorKind::OutOfStock => HoldCause::OutOfStock,
+            ErrorKind::Quota => HoldCause::Quota,
+            ErrorKind::RateLimited => HoldCause::Unavailable,
+            ErrorKind::Misconfigured => HoldCause::Misconfigured,
+            ErrorKind::OutcomeUnknown => HoldCause::NeverJoined,
+        };
+        self.fail(who, cause, &error.message, now, backoff);
+    }
+
+    pub(crate) fn forget_failures_of(&mut self, group: &str) {
+        let prefix = format!("group {group} ");
+        self.failures.retain(|key, _| !key.starts_with(&prefix));
+    }
+
+    pub(crate) fn removal_done(&mut self, removal: &Removal, now: Timestamp) {
+        self.group(&removal.instance.group).removed = Some(now);
+        self.gone.insert(removal.node.clone(), now);
+        // The account has room again.
+        let crate::InstanceRef { provider, group, offering, .. } = &removal.instance;
+        if let Some(failure) = self.failures.get_mut(&Culprit { provider, group, offering }.key(HoldCause::Quota)) {
+            failure.until = failure.until.min(now);
+        }
+    }
+
+    pub(crate) fn give_up(&mut self, node: &str, cause: String, now: Timestamp, settings: &Settings) {
+        self.unneeded.remove(node);
+        self.given_up.insert(node.to_owned(), GivenUp { cause, until: after(now, settings.scale_down.recheck_time) });
+    }
+}

@@ -1,0 +1,133 @@
+//! What a plan does.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidewater_provider::{Price, ProviderError};
+use tidewater_sim::Key;
+
+use super::PodRef;
+use crate::InstanceRef;
+
+/// New instances of one offering.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Purchase {
+    /// The provider's name.
+    pub provider: String,
+    /// The group.
+    pub group: String,
+    /// The offering.
+    pub offering: String,
+    /// How many.
+    pub count: u32,
+    /// The group's size before.
+    pub size: u32,
+    /// The group's maximum.
+    pub max: u32,
+    /// What each costs.
+    pub price: Option<Price>,
+    /// Why.
+    pub cause: PurchaseCause,
+    /// The pods that each new node is meant for.
+    pub loads: Vec<Vec<Key>>,
+}
+
+/// Why instances are bought.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PurchaseCause {
+    /// Pods are pending.
+    Pods,
+    /// The group is below its minimum.
+    Minimum,
+    /// The group is short of its spare room.
+    Headroom,
+    /// They replace dearer nodes.
+    Replacement,
+}
+
+/// A node to drain and terminate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    /// The node.
+    pub node: String,
+    /// Its instance.
+    pub instance: InstanceRef,
+    /// What it costs.
+    pub price: Option<Price>,
+    /// Why.
+    pub cause: RemovalCause,
+    /// The pods to evict, apart from those of DaemonSets.
+    pub moves: Vec<Move>,
+    /// Local volumes that go with the node, by their owners' consent.
+    pub releases: Vec<ClaimRelease>,
+}
+
+/// Why a node goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RemovalCause {
+    /// It has no pod to move.
+    Empty,
+    /// Its pods fit elsewhere.
+    Underused,
+    /// It has been unready for too long.
+    Unready,
+    /// Cheaper nodes take its pods.
+    Replaced,
+}
+
+/// A pod to evict.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The pod.
+    pub pod: PodRef,
+    /// A node on which its replacement fits; the scheduler may pick another. `None` if it needs none.
+    pub to: Option<String>,
+}
+
+/// A claim to delete so that its pod gets a fresh one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClaimRelease {
+    /// The claim.
+    pub claim: Key,
+    /// Its UID.
+    pub uid: String,
+    /// Its volume.
+    pub volume: String,
+}
+
+/// An instance without a Node to terminate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cleanup {
+    /// The instance.
+    pub instance: InstanceRef,
+    /// What it costs.
+    pub price: Option<Price>,
+    /// Why.
+    pub cause: CleanupCause,
+}
+
+/// Why an instance without a Node is terminated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CleanupCause {
+    /// It did not join within the provision time.
+    NeverJoined,
+    /// The cloud gave up making it.
+    Failed(ProviderError),
+}
+
+/// A consolidation: some nodes give way to a cheaper set, which may be empty.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replacement {
+    /// The nodes that go.
+    pub nodes: Vec<String>,
+    /// The group and offering of each node that is bought.
+    pub bought: Vec<(String, String)>,
+    /// What the fleet costs less afterwards.
+    pub saving: Price,
+    /// The time already paid for that is thrown away, in the same currency.
+    pub forfeit: f64,
+    /// When it began.
+    pub began: Timestamp,
+}
