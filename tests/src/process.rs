@@ -83,6 +83,12 @@ impl Process {
         assert!(sent.is_ok_and(|status| status.success()), "cannot send {name}");
     }
 
+    /// Kills the program, if it still runs, and waits for it.
+    pub fn kill(&mut self) {
+        self.killer = None;
+        kill_and_reap(&mut self.child);
+    }
+
     /// Everything that the program has written so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
@@ -98,8 +104,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.killer = None;
-        kill_and_reap(&mut self.child);
+        self.kill();
     }
 }
 

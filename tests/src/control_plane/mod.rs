@@ -5,6 +5,7 @@ mod api_server;
 mod etcd;
 
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::json;
 
@@ -78,7 +79,7 @@ impl Components {
 pub struct ControlPlane {
     api: Api,
     // Fields drop in order: the server goes to the next test only once its clients have stopped.
-    clients: Vec<Process>,
+    clients: Mutex<Vec<Process>>,
     loan: Loan,
     folder: Folder,
 }
@@ -92,7 +93,7 @@ impl ControlPlane {
         let programs = KUBERNETES.require()?;
         let loan = Loan::take(&programs, !components.fresh);
         let api = loan.server().connect().expect("the API server's certificate is readable");
-        let mut plane = Self { api, clients: Vec::new(), loan, folder: Folder::new(&test_name()) };
+        let plane = Self { api, clients: Mutex::default(), loan, folder: Folder::new(&test_name()) };
         if !components.no_scheduler {
             plane.start_scheduler(&programs, &components);
         }
@@ -102,7 +103,7 @@ impl ControlPlane {
         Some(plane)
     }
 
-    fn start_scheduler(&mut self, programs: &Programs, components: &Components) {
+    fn start_scheduler(&self, programs: &Programs, components: &Components) {
         let connection = json!({"kubeconfig": self.kubeconfig(User::Admin), "qps": 1000, "burst": 2000});
         let config = format!(
             "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n\
@@ -114,7 +115,7 @@ impl ControlPlane {
         self.start_client(programs, "kube-scheduler", &flags);
     }
 
-    fn start_controllers(&mut self, programs: &Programs) {
+    fn start_controllers(&self, programs: &Programs) {
         let flags = [
             format!("--kubeconfig={}", self.kubeconfig(User::Admin).display()),
             format!("--controllers={CONTROLLERS}"),
@@ -127,10 +128,14 @@ impl ControlPlane {
         self.start_client(programs, "kube-controller-manager", &flags);
     }
 
-    fn start_client(&mut self, programs: &Programs, program: &str, flags: &[String]) {
+    fn start_client(&self, programs: &Programs, program: &str, flags: &[String]) {
         let log = self.folder.path().join(format!("{program}.log"));
-        self.clients
+        self.clients()
             .push(Process::spawn(programs.command(program).env_clear().arg("--secure-port=0").args(flags), log));
+    }
+
+    fn clients(&self) -> MutexGuard<'_, Vec<Process>> {
+        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A client with every permission.
@@ -168,8 +173,8 @@ impl ControlPlane {
 
     /// Panics if the scheduler or the controller manager has ended.
     #[track_caller]
-    pub fn assert_running(&mut self) {
-        self.clients.iter_mut().for_each(Process::assert_running);
+    pub fn assert_running(&self) {
+        self.clients().iter_mut().for_each(Process::assert_running);
     }
 }
 
