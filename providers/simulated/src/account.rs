@@ -1,0 +1,119 @@
+//! What the cloud holds. In a real provider this is the far side of the API.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewater_provider::{Group, Instance, InstanceState, Offering, Timestamp};
+use tokio::sync::mpsc;
+
+use crate::faults::Faults;
+use crate::{Bill, Clock, Event};
+
+type Hook = Arc<dyn Fn(&Instance) + Send + Sync>;
+
+pub(crate) struct Account {
+    pub groups: Vec<Group>,
+    pub instances: BTreeMap<String, Instance>,
+    pub clock: Clock,
+    pub id_prefix: String,
+    pub latency: Duration,
+    pub faults: Faults,
+    pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
+    pub termination_hooks: Vec<Hook>,
+    ids_by_name: BTreeMap<String, String>,
+    last_serial: u64,
+    /// The charges of instances that are gone.
+    settled: Bill,
+}
+
+impl Account {
+    pub fn new(groups: Vec<Group>) -> Self {
+        Self {
+            groups,
+            instances: BTreeMap::new(),
+            clock: Arc::new(Timestamp::now),
+            id_prefix: String::new(),
+            latency: Duration::ZERO,
+            faults: Faults::default(),
+            subscribers: Vec::new(),
+            termination_hooks: Vec::new(),
+            ids_by_name: BTreeMap::new(),
+            last_serial: 0,
+            settled: Bill::default(),
+        }
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Instance> {
+        self.instances.get(self.ids_by_name.get(name)?)
+    }
+
+    pub fn size_of(&self, group: &str) -> usize {
+        let counts = |instance: &&Instance| instance.group == group && instance.state != InstanceState::Terminating;
+        self.instances.values().filter(counts).count()
+    }
+
+    pub fn add(&mut self, mut instance: Instance) -> Instance {
+        self.last_serial += 1;
+        if instance.id.is_empty() {
+            instance.id = format!("{}{:06}", self.id_prefix, self.last_serial);
+        }
+        if instance.name.is_empty() {
+            instance.name = format!("{}-{}", instance.group, instance.id);
+        }
+        if instance.offering.is_empty() {
+            let first = self.group(&instance.group).and_then(|group| group.offerings.first());
+            instance.offering = first.map(|offering| offering.id.clone()).unwrap_or_default();
+        }
+        instance.created.get_or_insert_with(|| (self.clock)());
+        self.ids_by_name.insert(instance.name.clone(), instance.id.clone());
+        self.instances.insert(instance.id.clone(), instance.clone());
+        instance
+    }
+
+    pub fn start(&mut self, id: &str) -> Option<Instance> {
+        let stored = self.instances.get_mut(id)?;
+        stored.state = InstanceState::Running;
+        let instance = stored.clone();
+        if !self.faults.keep_from_booting(&instance) {
+            let template = self.offering_of(&instance).map(|offering| offering.template.clone()).unwrap_or_default();
+            self.announce(Event::Started { instance: instance.clone(), template });
+        }
+        Some(instance)
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<Instance> {
+        let instance = self.instances.remove(id)?;
+        self.ids_by_name.remove(&instance.name);
+        self.settled = self.charged(self.settled, &instance, (self.clock)());
+        self.announce(Event::Terminated { instance: instance.clone() });
+        Some(instance)
+    }
+
+    pub fn bill(&self) -> Bill {
+        let now = (self.clock)();
+        self.instances.values().fold(self.settled, |bill, instance| self.charged(bill, instance, now))
+    }
+
+    fn charged(&self, bill: Bill, instance: &Instance, until: Timestamp) -> Bill {
+        if matches!(instance.state, InstanceState::Placeholder | InstanceState::Failed(_)) {
+            return bill;
+        }
+        let age = until.duration_since(instance.created.unwrap_or(until)).try_into().unwrap_or_default();
+        let period = self.group(&instance.group).and_then(|group| group.billing_period);
+        let price = instance.price.as_ref().or_else(|| self.offering_of(instance)?.price.as_ref());
+        bill.with_instance(age, period, price)
+    }
+
+    fn offering_of(&self, instance: &Instance) -> Option<&Offering> {
+        self.group(&instance.group)?.offering(&instance.offering)
+    }
+
+    fn announce(&mut self, event: Event) {
+        self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
+    }
+}
