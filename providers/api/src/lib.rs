@@ -3,6 +3,7 @@
 //! A [`Provider`] describes its node [`Group`]s, lists their [`Instance`]s, and launches and terminates them. It keeps
 //! no schedule and makes no choices: the core decides what to buy, when to retry and what is safe to delete.
 
+pub mod conformance;
 mod error;
 mod group;
 mod instance;
