@@ -4,7 +4,7 @@ use smol_str::SmolStr;
 
 use super::{LabelSelector, Meta, Pod, PodSpec, PodStatus, PodTemplate, Requirement, Toleration};
 use crate::Labels;
-use crate::requests::{container_total, is_pod_level};
+use crate::model::requests::{container_total, is_pod_level};
 
 impl PodTemplate {
     /// The pod that creating this template would give, short of what depends on other objects or on webhooks.

@@ -3,7 +3,7 @@
 use tidewater_base::Quantity;
 
 use crate::Resources;
-use crate::wire::{Container, PodSpec, PodStatus, Quantities, Requirements};
+use crate::wire::{Container, ContainerStatus, PodSpec, PodStatus, Quantities, Requirements};
 
 /// The pod's request. With `status`, it is what the pod holds on its node, which is more during a resize.
 pub(crate) fn pod_requests(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
@@ -45,6 +45,20 @@ pub(crate) fn container_total(spec: &PodSpec, status: Option<&PodStatus>) -> Qua
     running
 }
 
+/// Whether the status reports anything but the spec, which spares most pods a second sum.
+pub(crate) fn is_resizing(spec: &PodSpec, status: &PodStatus) -> bool {
+    let differs = |container: &Container| {
+        let wanted = &container.resources.requests;
+        status_of(container, status).is_some_and(|it| {
+            let admitted = &it.allocated_resources;
+            it.resources.as_ref().is_some_and(|in_force| in_force.requests != *wanted)
+                || (!admitted.is_empty() && admitted != wanted)
+        })
+    };
+    (status.resources.is_some() && !spec.resources.requests.is_empty())
+        || spec.containers.iter().chain(&spec.init_containers).any(differs)
+}
+
 /// Whether a pod-level request for this resource replaces its containers'.
 pub(crate) fn is_pod_level(resource: &str) -> bool {
     matches!(resource, "cpu" | "memory") || resource.starts_with("hugepages-")
@@ -57,9 +71,12 @@ fn is_tracked(resource: &str) -> bool {
         || resource.contains('/')
 }
 
+fn status_of<'a>(container: &Container, pod: &'a PodStatus) -> Option<&'a ContainerStatus> {
+    pod.container_statuses.iter().chain(&pod.init_container_statuses).find(|status| status.name == container.name)
+}
+
 fn held_by_container(container: &Container, pod: &PodStatus) -> Option<Quantities> {
-    let mut statuses = pod.container_statuses.iter().chain(&pod.init_container_statuses);
-    let status = statuses.find(|status| status.name == container.name)?;
+    let status = status_of(container, pod)?;
     held(&container.resources.requests, status.resources.as_ref(), &status.allocated_resources, pod)
 }
 

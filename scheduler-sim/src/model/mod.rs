@@ -1,0 +1,9 @@
+//! Pods, nodes and selectors in the form that the filters read.
+
+pub(crate) mod index;
+pub(crate) mod node;
+pub(crate) mod node_rule;
+pub(crate) mod pod;
+pub(crate) mod requests;
+pub(crate) mod selector;
+pub(crate) mod shape;

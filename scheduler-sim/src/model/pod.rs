@@ -1,0 +1,288 @@
+//! A pod: a few fields of its own, and parts that it shares with its replicas.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use smol_str::{SmolStr, format_smolstr};
+use tidewater_base::Taint;
+
+use super::node_rule::NodeRule;
+use super::requests::{is_resizing, pod_requests};
+use super::shape::Shape;
+use crate::collections::{Interner, Shared};
+use crate::storage::Request;
+use crate::{Key, Labels, Resources, wire};
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// What planning knows of a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    /// Its namespace and name.
+    pub key: Key,
+    /// Empty for a pod that no API server has created.
+    pub uid: SmolStr,
+    /// The node that it is bound to.
+    pub node_name: Option<SmolStr>,
+    /// The node on which the scheduler is making room for it, while it is unbound.
+    pub nominated_node: Option<SmolStr>,
+    /// When it was created.
+    pub created: Option<Timestamp>,
+    /// When its grace period ends, once it is terminating.
+    pub deleted: Option<Timestamp>,
+    /// Whether the scheduler has tried it and found no node.
+    pub unschedulable: bool,
+    /// Whether its Ready condition holds.
+    pub ready: bool,
+    /// Whether its phase is Running.
+    pub running: bool,
+    pub(crate) identity: Shared<Identity>,
+    pub(crate) shape: Shared<Shape>,
+    /// Apart from the shape, because each pod of a DaemonSet has its own.
+    pub(crate) node_rule: Shared<NodeRule>,
+    pub(crate) claims: Box<[PodClaim]>,
+    /// Its ephemeral claims are yet to be made from their templates.
+    uncreated: bool,
+    conduct: Shared<Conduct>,
+    /// What it holds during a resize.
+    resized: Option<Box<Resources>>,
+}
+
+/// All that other pods' selectors can see of a pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Identity {
+    pub namespace: SmolStr,
+    pub labels: Labels,
+    pub terminating: bool,
+}
+
+/// What draining reads and scheduling does not.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Conduct {
+    annotations: Labels,
+    owner: Option<Owner>,
+    grace_seconds: i64,
+    scratch_volumes: Vec<SmolStr>,
+}
+
+/// The controller that manages a pod.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Owner {
+    /// Its group and version, such as `apps/v1`.
+    pub api_version: SmolStr,
+    /// Its kind.
+    pub kind: SmolStr,
+    /// Its name, in the pod's namespace.
+    pub name: SmolStr,
+    /// Its UID.
+    pub uid: SmolStr,
+}
+
+/// A pod's use of a claim.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ClaimUse {
+    /// The volume's name within the pod.
+    pub volume: SmolStr,
+    /// The claim.
+    pub claim: Key,
+    /// Whether the claim lives and dies with the pod.
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PodClaim {
+    pub volume: SmolStr,
+    pub key: Key,
+    /// Present for an ephemeral volume.
+    pub template: Option<Shared<Request>>,
+}
+
+impl Pod {
+    /// Its labels.
+    pub fn labels(&self) -> &Labels {
+        &self.identity.labels
+    }
+
+    /// One of the annotations that planning reads.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.conduct.annotations.get(key).map(SmolStr::as_str)
+    }
+
+    /// Its controller.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.conduct.owner.as_ref()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> i32 {
+        self.shape.priority
+    }
+
+    /// How long it may take to stop.
+    pub fn grace_seconds(&self) -> i64 {
+        self.conduct.grace_seconds
+    }
+
+    /// What it holds on a node, including one pod slot.
+    #[inline]
+    pub fn requests(&self) -> &Resources {
+        self.resized.as_deref().unwrap_or(&self.shape.requests)
+    }
+
+    /// Whether it stands for a static pod of a kubelet.
+    pub fn is_mirror(&self) -> bool {
+        self.annotation("kubernetes.io/config.mirror").is_some()
+    }
+
+    /// Whether a DaemonSet owns it, or it is annotated to be treated so.
+    pub fn is_daemon(&self) -> bool {
+        self.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+            || self.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true")
+    }
+
+    /// The scheduler that places it.
+    pub fn scheduler_name(&self) -> &str {
+        &self.shape.scheduler
+    }
+
+    /// The names of its `hostPath` volumes, and of its `emptyDir` volumes that are not in memory.
+    pub fn scratch_volumes(&self) -> impl Iterator<Item = &SmolStr> {
+        self.conduct.scratch_volumes.iter()
+    }
+
+    /// The claims that it uses.
+    pub fn claims(&self) -> impl Iterator<Item = ClaimUse> {
+        self.claims.iter().map(|claim| ClaimUse {
+            volume: claim.volume.clone(),
+            claim: claim.key.clone(),
+            ephemeral: claim.template.is_some(),
+        })
+    }
+
+    /// Whether one of its tolerations matches.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.shape.tolerations.tolerate(taint)
+    }
+
+    /// Whether it has required pod affinity, required anti-affinity or hard spread of its own.
+    pub fn has_pod_constraints(&self) -> bool {
+        self.has_pod_affinity() || !self.shape.anti_affinity.is_empty() || self.has_hard_spread()
+    }
+
+    /// Whether it must run near other pods, so that placing those can make it fit.
+    pub fn has_pod_affinity(&self) -> bool {
+        !self.shape.affinity.is_empty()
+    }
+
+    /// Whether it has a `DoNotSchedule` topology spread constraint.
+    pub fn has_hard_spread(&self) -> bool {
+        !self.shape.spread.is_empty()
+    }
+
+    /// The pod that a controller would make after an eviction. It keeps the key and UID, to say which it replaces.
+    pub fn replacement(&self) -> Arc<Self> {
+        let mut pod = Self {
+            node_name: None,
+            nominated_node: None,
+            deleted: None,
+            unschedulable: false,
+            ready: false,
+            running: false,
+            uncreated: true,
+            resized: None,
+            ..self.clone()
+        };
+        if pod.identity.terminating {
+            pod.identity = Shared::new(Identity { terminating: false, ..Identity::clone(&pod.identity) });
+        }
+        Arc::new(pod)
+    }
+
+    /// The template of `claim`, if the claim is yet to be made from it.
+    pub(crate) fn unmade<'a>(&self, claim: &'a PodClaim) -> Option<&'a Shared<Request>> {
+        claim.template.as_ref().filter(|_| self.uncreated)
+    }
+}
+
+impl From<&wire::Pod> for Pod {
+    fn from(pod: &wire::Pod) -> Self {
+        let wire::Pod { metadata: meta, spec, status } = pod;
+        let given = |name: &SmolStr| (!name.is_empty()).then(|| name.clone());
+        let bound = !spec.node_name.is_empty();
+        let refused = |scheduled: &wire::Condition| scheduled.status == "False" && scheduled.reason == "Unschedulable";
+        let identity = Identity {
+            namespace: meta.namespace.clone(),
+            labels: meta.labels.clone(),
+            terminating: meta.deletion_timestamp.is_some(),
+        };
+        let shape = Shape::of(pod);
+        let held = (bound && is_resizing(spec, status)).then(|| pod_requests(spec, Some(status)));
+        Self {
+            key: meta.key(),
+            uid: meta.uid.clone(),
+            node_name: given(&spec.node_name),
+            nominated_node: given(&status.nominated_node_name).filter(|_| !bound),
+            created: meta.creation_timestamp,
+            deleted: meta.deletion_timestamp,
+            unschedulable: status.condition("PodScheduled").is_some_and(refused),
+            ready: status.condition("Ready").is_some_and(wire::Condition::holds),
+            running: status.phase == "Running",
+            resized: held.filter(|held| *held != shape.requests).map(Box::new),
+            identity: Shared::new(identity),
+            shape: Shared::new(shape),
+            node_rule: Shared::new(NodeRule::of_pod(spec)),
+            claims: spec.volumes.iter().filter_map(|volume| PodClaim::parse(volume, meta)).collect(),
+            uncreated: meta.uid.is_empty(),
+            conduct: Shared::new(Conduct::of(pod)),
+        }
+    }
+}
+
+impl Conduct {
+    fn of(pod: &wire::Pod) -> Self {
+        let is_scratch = |volume: &&wire::PodVolume| {
+            volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")
+        };
+        let owner = pod.metadata.controller().cloned();
+        Self {
+            annotations: pod.metadata.annotations.clone(),
+            owner: owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid }),
+            grace_seconds: pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+            scratch_volumes: pod.spec.volumes.iter().filter(is_scratch).map(|volume| volume.name.clone()).collect(),
+        }
+    }
+}
+
+impl PodClaim {
+    fn parse(volume: &wire::PodVolume, pod: &wire::Meta) -> Option<Self> {
+        let (name, template) = match (&volume.persistent_volume_claim, &volume.ephemeral) {
+            (Some(source), _) => (source.claim_name.clone(), None),
+            (None, Some(source)) => {
+                let wire::ClaimTemplate { metadata, spec } = source.volume_claim_template.clone();
+                let request = Request::of(&wire::Claim { metadata, spec, ..wire::Claim::default() }, true);
+                (format_smolstr!("{}-{}", pod.name, volume.name), Some(Shared::new(request)))
+            }
+            (None, None) => return None,
+        };
+        Some(Self { volume: volume.name.clone(), key: Key::new(pod.namespace.clone(), name), template })
+    }
+}
+
+/// The parts that pods share.
+#[derive(Default)]
+pub(crate) struct PodParts {
+    identities: Interner<Identity>,
+    shapes: Interner<Shape>,
+    node_rules: Interner<NodeRule>,
+    conducts: Interner<Conduct>,
+}
+
+impl PodParts {
+    pub fn share(&mut self, pod: &mut Pod) {
+        self.identities.share(&mut pod.identity);
+        self.shapes.share(&mut pod.shape);
+        self.node_rules.share(&mut pod.node_rule);
+        self.conducts.share(&mut pod.conduct);
+        pod.key.namespace = pod.identity.namespace.clone();
+    }
+}
