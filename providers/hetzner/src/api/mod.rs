@@ -1,0 +1,199 @@
+//! A thin client of the Hetzner Cloud API. It never logs a body.
+
+mod actions;
+mod error;
+mod limiter;
+mod listing;
+mod metrics;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use reqwest::header::HeaderMap;
+use reqwest::{Client, Method, RequestBuilder, Url, redirect};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tidewater_provider::{ErrorKind, ProviderError, Registry};
+
+use crate::lock;
+pub use actions::{Actions, Failure};
+pub use error::ApiError;
+use limiter::{Health, Limiter};
+pub use listing::{Listing, PAGE_SIZE};
+use metrics::Metrics;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A page of fifty servers has well under one.
+const MOST_ANSWER_MIB: usize = 16;
+
+pub type Query<'a> = &'a [(&'a str, String)];
+
+pub struct Api {
+    http: Client,
+    endpoint: String,
+    token: SecretString,
+    limiter: Mutex<Limiter>,
+    metrics: Metrics,
+}
+
+/// The body of a good answer.
+pub struct Answer(Vec<u8>);
+
+impl Answer {
+    pub fn decode<'a, T: serde::Deserialize<'a>>(&'a self) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.0).map_err(unreadable)
+    }
+
+    pub fn field<T: DeserializeOwned>(&self, name: &str) -> Result<T, ApiError> {
+        field(&self.decode()?, name)
+    }
+}
+
+fn field<T: DeserializeOwned>(fields: &BTreeMap<&str, &RawValue>, name: &str) -> Result<T, ApiError> {
+    let text = fields.get(name).map_or("null", |value| value.get());
+    serde_json::from_str(text).map_err(|error| unreadable(format!("{name}: {error}")))
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> ApiError {
+    ProviderError::outcome_unknown(format!("cannot read Hetzner's answer: {cause}")).into()
+}
+
+impl Api {
+    pub fn new(endpoint: &str, token: SecretString) -> Result<Self, String> {
+        let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none() && url.query().is_none();
+        let url = Url::parse(endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()) && is_plain(url));
+        let url = url.ok_or("the endpoint (HCLOUD_ENDPOINT) must be a URL such as https://api.hetzner.cloud/v1")?;
+        let mut client = Client::builder()
+            .user_agent(concat!("tidewater/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT)
+            .redirect(redirect::Policy::none());
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            client = client.no_proxy();
+        }
+        Ok(Self {
+            http: client.build().map_err(|error| format!("cannot make an HTTP client: {}", with_causes(&error)))?,
+            endpoint: url.as_str().trim_end_matches('/').to_owned(),
+            token,
+            limiter: Mutex::new(Limiter::new(Instant::now())),
+            metrics: Metrics::new(),
+        })
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+    }
+
+    /// A read has no effect to be unsure of, so it is tried twice and then counts as the API being down.
+    pub async fn get(&self, path: &str, query: Query<'_>) -> Result<Answer, ApiError> {
+        let is_unknown = |error: &ApiError| error.kind() == ErrorKind::OutcomeUnknown;
+        let attempt = || self.send(Method::GET, path, |request| request.query(query));
+        let answer = match attempt().await {
+            Err(error) if is_unknown(&error) => attempt().await,
+            answer => answer,
+        };
+        answer.map_err(|error| if is_unknown(&error) { error.with_kind(ErrorKind::RateLimited) } else { error })
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Answer, ApiError> {
+        self.send(Method::POST, path, |request| request.json(body)).await
+    }
+
+    /// `None` if it was gone already.
+    pub async fn delete(&self, path: &str) -> Result<Option<Answer>, ApiError> {
+        if_found(self.send(Method::DELETE, path, |request| request).await)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Answer, ApiError> {
+        let round = lock(&self.limiter).admit(Instant::now()).map_err(|wait| {
+            let message = "holding back requests, because the Hetzner API is failing or its hourly budget is low";
+            ProviderError::rate_limited(message, Some(wait))
+        })?;
+        let request = self.http.request(method.clone(), format!("{}/{path}", self.endpoint));
+        let (health, answer) =
+            self.exchange(&method, path, complete(request.bearer_auth(self.token.expose_secret()))).await;
+        let pause = lock(&self.limiter).note(round, health, Instant::now());
+        answer.map_err(|mut failure| {
+            failure.error.retry_after = (health != Health::Answered && !pause.is_zero()).then_some(pause);
+            failure
+        })
+    }
+
+    async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        request: RequestBuilder,
+    ) -> (Health, Result<Answer, ApiError>) {
+        let what = format!("Hetzner API, {method} /{path}");
+        let in_flight = self.metrics.begin();
+        let (status, headers, body) = match receive(request).await {
+            Ok(received) => received,
+            Err((kind, cause)) => {
+                return (Health::Failed, Err(ProviderError::new(kind, format!("{what}: {cause}")).into()));
+            }
+        };
+        in_flight.answered(method, path, status);
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let number = |name: &str| header(name)?.parse::<u32>().ok();
+        if let (Some(remaining), Some(limit)) = (number("ratelimit-remaining"), number("ratelimit-limit")) {
+            lock(&self.limiter).note_budget(remaining, limit, Instant::now());
+            self.metrics.budget.set(remaining.into());
+        }
+        tracing::trace!(%method, path, status, "Hetzner answered");
+        if (200..300).contains(&status) {
+            return (Health::Answered, Ok(Answer(body)));
+        }
+
+        let complaint = serde_json::from_slice(&body).map(|refusal: wire::Refusal| refusal.error).unwrap_or_default();
+        let mut failure = ApiError::refusal(&what, status, complaint);
+        failure.error.message = failure.error.message.replace(self.token.expose_secret(), "[token]");
+        tracing::debug!(correlation_id = header("x-correlation-id"), "{failure}");
+        let health = match (failure.kind(), status) {
+            (ErrorKind::RateLimited, _) => Health::Throttled,
+            (ErrorKind::OutcomeUnknown, 500..) => Health::Failed,
+            _ => Health::Answered,
+        };
+        (health, Err(failure))
+    }
+}
+
+async fn receive(request: RequestBuilder) -> Result<(u16, HeaderMap, Vec<u8>), (ErrorKind, String)> {
+    let broken = |error: reqwest::Error| {
+        let kind = if error.is_connect() { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown };
+        (kind, with_causes(&error.without_url()))
+    };
+    let mut response = request.send().await.map_err(broken)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MOST_ANSWER_MIB << 20 {
+            return Err((ErrorKind::OutcomeUnknown, format!("the answer is longer than {MOST_ANSWER_MIB} MiB")));
+        }
+    }
+    Ok((response.status().as_u16(), std::mem::take(response.headers_mut()), body))
+}
+
+fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Only Hetzner's own `not_found` proves an absence; a proxy's 404 does not.
+fn if_found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(error) if error.code == "not_found" => Ok(None),
+        other => other.map(Some),
+    }
+}
