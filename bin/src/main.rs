@@ -1,3 +1,5 @@
 //! The `tidewater` program.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tidewater::main()
+}

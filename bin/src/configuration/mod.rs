@@ -1,0 +1,125 @@
+//! Everything that the program is told: flags over environment variables over the settings file.
+
+pub(crate) mod file;
+mod layers;
+mod process;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use layers::Layers;
+pub(crate) use layers::Origins;
+pub use process::{Address, Kubernetes, Log, LogFormat, Process};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tidewater_core::Settings;
+use tidewater_provider::Provider;
+
+use crate::flags::Flags;
+use crate::providers::Registry;
+pub use crate::providers::{Offline, ProviderSection};
+
+/// The settings in effect.
+pub struct Configuration {
+    /// The autoscaler's.
+    pub settings: Settings,
+    /// The providers', by name. There may be none.
+    pub providers: Vec<ProviderSection>,
+    /// The program's.
+    pub process: Process,
+    /// What was accepted, but is probably a mistake.
+    pub warnings: Vec<String>,
+}
+
+/// Where settings come from. Either may name a settings file.
+pub(crate) struct Sources<'a> {
+    pub flags: &'a Flags,
+    pub variables: BTreeMap<String, String>,
+    /// Stands in for the defaults.
+    pub base: Option<&'a Settings>,
+}
+
+impl Configuration {
+    /// Reads what is valid, and lists what is not. Only a file that cannot be parsed at all is an error.
+    pub(crate) fn load(sources: &Sources, registry: &Registry) -> anyhow::Result<(Self, Vec<String>)> {
+        let (mut problems, mut warnings) = (Vec::new(), sources.flags.warnings.clone());
+        let mut layers = sources.file_layer()?;
+        warnings.extend(layers.set_by_variables(&sources.variables)?);
+        for assignment in sources.flags.assignments(&mut problems) {
+            layers.set_by_flag(assignment.flag, assignment.key, assignment.value);
+        }
+
+        let Layers { mut tree, origins } = layers;
+        let sections = tree.remove("providers").unwrap_or_else(|| Map::new().into());
+        let own = keys::<Process>().filter_map(|key| tree.remove_entry(&key)).collect();
+        let process = origins.read("", Value::Object(own), &mut problems).unwrap_or_default();
+        let settings: Settings = origins.read("", Value::Object(tree), &mut problems).unwrap_or_default();
+        let invalid = settings.validate().err().into_iter().flat_map(|invalid| invalid.0);
+        problems.extend(invalid.map(|(key, problem)| format!("{}: {problem}", origins.name(key))));
+        let providers = registry.read(sections, &origins, sources, &mut problems, &mut warnings);
+        Ok((Self { settings, providers, process, warnings }, problems))
+    }
+
+    /// Reads one settings file and nothing else.
+    pub(crate) fn from_file(path: &Path, registry: &Registry) -> anyhow::Result<Self> {
+        let flags = Flags::for_file(path.to_str().with_context(|| format!("the path {path:?} is not UTF-8"))?);
+        let (configuration, problems) =
+            Self::load(&Sources { flags: &flags, variables: BTreeMap::new(), base: None }, registry)?;
+        configuration.unless(problems)
+    }
+
+    /// The configuration, if there are no problems.
+    pub(crate) fn unless(self, problems: Vec<String>) -> anyhow::Result<Self> {
+        ensure!(problems.is_empty(), "{}", problems.join("\n"));
+        Ok(self)
+    }
+
+    /// Makes every provider, with its name. There must be at least one.
+    pub async fn connect_providers(&self) -> anyhow::Result<Vec<(String, Arc<dyn Provider>)>> {
+        if self.providers.is_empty() {
+            bail!(
+                "there is no provider: give --cloud-provider with --nodes, or --config with a [providers.NAME] section"
+            );
+        }
+        let mut providers = Vec::new();
+        for section in &self.providers {
+            providers.push((section.name.clone(), section.connect().await?));
+        }
+        Ok(providers)
+    }
+
+    /// The Kubernetes client's configuration.
+    pub async fn kube_config(&self) -> anyhow::Result<kube::Config> {
+        self.process.kubernetes.config().await
+    }
+}
+
+impl Sources<'_> {
+    /// An environment variable.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned()
+    }
+
+    fn file_layer(&self) -> anyhow::Result<Layers> {
+        let from_variable = self.variable("TIDEWATER_CONFIG").filter(|path| !path.is_empty());
+        let path = self.flags.text("config").map(str::to_owned).or(from_variable);
+        let mut tree = path.as_ref().map(|path| file::read(Path::new(path))).transpose()?.unwrap_or_default();
+        if let Value::Object(base) = serde_json::to_value(self.base)? {
+            layers::fill_gaps(&mut tree, base);
+        }
+        let mut origins = Origins::in_file(path);
+        origins.top_keys = keys::<Settings>().chain(keys::<Process>()).chain(["providers".to_owned()]).collect();
+        Ok(Layers { tree, origins })
+    }
+}
+
+/// The keys that a struct of settings has.
+fn keys<T: Default + Serialize>() -> impl Iterator<Item = String> + use<T> {
+    let fields = match serde_json::to_value(T::default()) {
+        Ok(Value::Object(fields)) => fields,
+        _ => Map::new(),
+    };
+    fields.into_iter().map(|(key, _)| key)
+}
