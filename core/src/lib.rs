@@ -8,6 +8,7 @@ pub mod names;
 pub mod plan;
 pub mod settings;
 mod situation;
+pub mod virtual_time;
 
 pub use clock::Clock;
 pub use event::{Event, Happening};

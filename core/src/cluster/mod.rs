@@ -1,5 +1,6 @@
 //! The seam that hides the API server.
 
+mod memory;
 mod node_edit;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
+pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};

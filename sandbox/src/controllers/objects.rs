@@ -1,0 +1,118 @@
+//! The API objects that a workload stands for.
+
+use smol_str::{SmolStr, format_smolstr};
+use tidewater_core::cluster::Store;
+use tidewater_sim::Key;
+use tidewater_sim::wire::{
+    Budget, BudgetSpec, BudgetStatus, Claim, ClaimSource, Controller, ControllerSpec, DaemonSet, DaemonSetSpec,
+    IntOrString, Kind, Meta, Node, Object, OwnerReference, Pod, PodVolume,
+};
+
+use crate::Disk;
+use crate::workload::{Style, Workload};
+
+const NAMESPACE: &str = "default";
+
+fn meta(workload: &Workload) -> Meta {
+    Meta::named(NAMESPACE, workload.name.clone())
+}
+
+fn controller_kind(workload: &Workload) -> Option<Kind> {
+    match workload.style {
+        Style::Deployment => Some(Kind::ReplicaSet),
+        Style::StatefulSet(_) => Some(Kind::StatefulSet),
+        Style::Job(_) => Some(Kind::Job),
+        Style::DaemonSet => Some(Kind::DaemonSet),
+        Style::Bare => None,
+    }
+}
+
+fn replicas(workload: &Workload) -> i32 {
+    workload.replicas.try_into().unwrap_or(i32::MAX)
+}
+
+pub(super) fn publish(workload: &Workload, store: &mut Store) {
+    let controller = |replicas, volume_claim_templates| {
+        Box::new(Controller { metadata: meta(workload), spec: ControllerSpec { replicas, volume_claim_templates } })
+    };
+    let wanted = Some(replicas(workload));
+    match workload.style {
+        Style::Deployment => store.put_object(Object::ReplicaSet(controller(wanted, Vec::new()))),
+        Style::StatefulSet(disk) => {
+            store.put_object(Object::StatefulSet(controller(wanted, vec![disk.claim_template()])))
+        }
+        Style::Job(_) => store.put_object(Object::Job(controller(None, Vec::new()))),
+        Style::DaemonSet => {
+            store.put(DaemonSet {
+                metadata: meta(workload),
+                spec: DaemonSetSpec { template: workload.template.clone() },
+            });
+        }
+        Style::Bare => {}
+    }
+    let Some(most) = workload.max_unavailable else { return store.remove(Kind::Budget, &meta(workload).key()) };
+    let (selector, max_unavailable) = (Some(workload.selector()), Some(IntOrString::Int(most)));
+    let spec = BudgetSpec { selector, max_unavailable, ..BudgetSpec::default() };
+    store.put(Budget { metadata: meta(workload), spec, status: BudgetStatus::default() });
+}
+
+pub(super) fn withdraw(workload: &Workload, store: &mut Store) {
+    for kind in controller_kind(workload).into_iter().chain([Kind::Budget]) {
+        store.remove(kind, &meta(workload).key());
+    }
+}
+
+pub(super) fn report_budget(workload: &Workload, healthy: usize, store: &mut Store) {
+    let Some(most) = workload.max_unavailable else { return };
+    let (expected_pods, current_healthy) = (replicas(workload), healthy.try_into().unwrap_or(i32::MAX));
+    let desired_healthy = (expected_pods - most).max(0);
+    let disruptions_allowed = (current_healthy - desired_healthy).max(0);
+    let status = BudgetStatus {
+        disruptions_allowed,
+        current_healthy,
+        desired_healthy,
+        expected_pods,
+        ..BudgetStatus::default()
+    };
+    store.edit(&meta(workload).key(), |budget: &mut Budget| budget.status = status);
+}
+
+pub(super) fn pod(workload: &Workload, name: SmolStr, store: &Store) -> Pod {
+    let mut pod = workload.template.instantiate(NAMESPACE, name);
+    let owner = controller_kind(workload).and_then(|kind| store.object(kind, &meta(workload).key()));
+    pod.metadata.owner_references.extend(owner.map(|owner| OwnerReference {
+        api_version: format_smolstr!("{}/{}", owner.kind().group(), owner.kind().version()),
+        kind: owner.kind().name().into(),
+        name: workload.name.clone(),
+        uid: owner.meta().uid.clone(),
+        controller: true,
+    }));
+    if let Style::StatefulSet(disk) = workload.style {
+        let name = disk.claim_template().metadata.name;
+        let source = ClaimSource { claim_name: format_smolstr!("{name}-{}", pod.metadata.name) };
+        pod.spec.volumes.push(PodVolume { name, persistent_volume_claim: Some(source), ..PodVolume::default() });
+    }
+    pod
+}
+
+pub(super) fn ensure_claim(workload: &Workload, disk: Disk, ordinal: usize, store: &mut Store) {
+    let template = disk.claim_template();
+    let mut metadata =
+        Meta::named(NAMESPACE, format_smolstr!("{}-{}-{ordinal}", template.metadata.name, workload.name));
+    if store.get::<Claim>(&metadata.key()).is_none() {
+        metadata.labels = workload.selector().match_labels;
+        store.put(Claim { metadata, spec: template.spec, ..Claim::default() });
+    }
+}
+
+pub(super) fn ensure_daemon(workload: &Workload, node: &str, store: &mut Store) {
+    let Some(Node { metadata, .. }) = store.get(&Key::global(node)) else { return };
+    let selected =
+        workload.template.spec.node_selector.iter().all(|(key, value)| metadata.labels.get(key) == Some(value));
+    let name = format_smolstr!("{}-{node}", workload.name);
+    if selected && store.get::<Pod>(&Key::new(NAMESPACE, name.clone())).is_none() {
+        let mut pod = pod(workload, name, store);
+        pod.spec.node_name = node.into();
+        store.put(pod);
+    }
+}

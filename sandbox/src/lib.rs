@@ -1,0 +1,128 @@
+//! A Kubernetes cluster in memory for Tidewater to scale, on virtual time.
+//!
+//! A [`Sandbox`] has a scheduler, workload controllers, kubelets, a cloud controller and storage around the core's
+//! [`MemoryCluster`], and a Node joins it for each instance of its providers. It polls nothing and draws no random
+//! number, so days pass in moments and a run replays exactly.
+
+mod agenda;
+mod cloud;
+mod controllers;
+mod kubelet;
+mod machine;
+mod nodes;
+mod scheduler;
+mod storage;
+mod workload;
+mod world;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+pub use machine::{Boot, Machine};
+pub use storage::Disk;
+use tidewater_core::cluster::{MemoryCluster, Store};
+use tidewater_core::{Clock, virtual_time};
+use tidewater_provider::{Instance, Provider};
+use tidewater_sim::wire::{Node, Pod};
+use tokio::sync::Notify;
+pub use workload::Workload;
+use world::World;
+
+/// When every sandbox's time begins: a Monday, at midnight UTC.
+pub const START: Timestamp = Timestamp::constant(1_799_020_800, 0);
+
+type BootHook = Arc<dyn Fn(&Instance, &mut Machine) + Send + Sync>;
+
+/// Runs `scenario` on virtual time, in an empty sandbox. Use `tokio::time::sleep` to let time pass.
+///
+/// # Panics
+///
+/// If this thread is already running a tokio runtime: call it from a plain `#[test]`.
+pub fn run<F: Future>(scenario: impl FnOnce(Sandbox) -> F) -> F::Output {
+    virtual_time::run(START, |clock| scenario(Sandbox::new(clock)))
+}
+
+/// A handle on a living cluster. Clones share it.
+#[derive(Clone)]
+pub struct Sandbox {
+    clock: Clock,
+    cluster: MemoryCluster,
+    world: Arc<Mutex<World>>,
+    wake: Arc<Notify>,
+    setup: Arc<Mutex<Setup>>,
+}
+
+#[derive(Default)]
+struct Setup {
+    providers: Vec<(String, Arc<dyn Provider>)>,
+    boot_hook: Option<BootHook>,
+}
+
+impl Sandbox {
+    fn new(clock: Clock) -> Self {
+        let cluster = MemoryCluster::new(clock);
+        cluster.with(storage::install);
+        let sandbox = Self { clock, cluster, world: Arc::default(), wake: Arc::default(), setup: Arc::default() };
+        tokio::spawn(world::live(sandbox.clone()));
+        sandbox
+    }
+
+    /// The virtual clock.
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    /// The API server, through which any object can be read or written.
+    pub fn cluster(&self) -> &MemoryCluster {
+        &self.cluster
+    }
+
+    /// Lets `hook` change each machine that an instance is about to become, in place of any earlier hook.
+    pub fn on_boot(&self, hook: impl Fn(&Instance, &mut Machine) + Send + Sync + 'static) {
+        locked(&self.setup).boot_hook = Some(Arc::new(hook));
+    }
+
+    /// Switches a machine on. Do this yourself only for a node that belongs to no provider.
+    pub fn boot(&self, machine: Machine) {
+        self.act(|world, store| world.nodes.boot(machine, store, &mut world.agenda));
+    }
+
+    /// Makes a machine stop answering, or answer again. While it is silent, its pods neither start nor end.
+    pub fn set_answering(&self, name: &str, answering: bool) {
+        self.act(|world, store| world.set_answering(name, answering, store));
+    }
+
+    /// Whether this machine is on and answering.
+    pub fn is_answering(&self, name: &str) -> bool {
+        locked(&self.world).nodes.is_answering(name)
+    }
+
+    /// Creates a workload, or replaces the one of its name. Pods that exist stay as they are.
+    pub fn deploy(&self, workload: Workload) {
+        self.act(|world, store| world.controllers.deploy(workload, store));
+    }
+
+    /// Sets how many pods a workload wants, if there is one of this name.
+    pub fn scale(&self, name: &str, replicas: u32) {
+        self.act(|world, store| world.controllers.scale(name, replicas, store));
+    }
+
+    /// Every Node.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.cluster.with(|store| store.all().cloned().collect())
+    }
+
+    /// Every pod that waits for a node.
+    pub fn pending_pods(&self) -> Vec<Pod> {
+        self.cluster.with(|store| store.all::<Pod>().filter(|pod| pod.spec.node_name.is_empty()).cloned().collect())
+    }
+
+    fn act(&self, action: impl FnOnce(&mut World, &mut Store)) {
+        self.cluster.with(|store| action(&mut locked(&self.world), store));
+        self.wake.notify_one();
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

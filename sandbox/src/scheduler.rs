@@ -1,0 +1,68 @@
+//! Binds pods. It filters as kube-scheduler does, and scores by its two weightiest rules. It never preempts.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use tidewater_core::cluster::{Delta, Store};
+use tidewater_sim::wire::{self, Condition, Kind};
+use tidewater_sim::{Effect, Key, NodeId, Pod, Snapshot};
+
+use crate::kubelet::set_condition;
+
+#[derive(Default)]
+pub(crate) struct Scheduler {
+    snapshot: Snapshot,
+    queue: VecDeque<Key>,
+    /// Whether something has changed that may let a rejected pod fit.
+    retry: bool,
+}
+
+impl Scheduler {
+    pub fn observe(&mut self, delta: &Delta) {
+        let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
+        let changed = match delta.new {
+            Some(_) => self.snapshot.apply(object.clone()),
+            None => self.snapshot.delete(object.kind(), &object.key()),
+        };
+        let presence = |pod: &wire::Pod| (pod.spec.node_name.clone(), pod.metadata.deletion_timestamp);
+        match delta.views::<wire::Pod>() {
+            (None, Some(new)) if new.spec.node_name.is_empty() => self.queue.push_back(new.metadata.key()),
+            (Some(old), Some(new)) if presence(old) == presence(new) => {}
+            _ => self.retry |= changed && !matches!(object.kind(), Kind::Budget | Kind::Job | Kind::ReplicaSet),
+        }
+    }
+
+    /// Binds or rejects one pod. Returns whether there was any to try.
+    pub fn schedule_one(&mut self, store: &mut Store) -> bool {
+        if self.queue.is_empty() && std::mem::take(&mut self.retry) {
+            let mut waiting: Vec<_> = self.snapshot.unbound_pods().collect();
+            waiting.sort_by_key(|pod| (Reverse(pod.priority()), pod.created, &pod.key));
+            self.queue.extend(waiting.into_iter().map(|pod| pod.key.clone()));
+        }
+        let Some(key) = self.queue.pop_front() else { return false };
+        let is_unbound = store.get::<wire::Pod>(&key).is_some_and(|pod| pod.spec.node_name.is_empty());
+        let Some(pod) = self.snapshot.pod(&key).filter(|_| is_unbound).cloned() else { return true };
+        let probe = self.snapshot.probe(&pod);
+        let fitting = self.snapshot.nodes().filter(|(id, _)| self.snapshot.fits(&probe, *id));
+        let best = fitting.min_by_key(|(id, node)| (self.penalty(&pod, *id), &node.name)).map(|(_, node)| &node.name);
+        let now = store.now();
+        store.edit(&key, |pod: &mut wire::Pod| {
+            let reason = if best.is_some() { "" } else { "Unschedulable" }.into();
+            let condition = Condition { reason, ..Condition::new("PodScheduled", best.is_some()) };
+            set_condition(&mut pod.status.conditions, condition, now);
+            pod.spec.node_name = best.cloned().unwrap_or_default();
+        });
+        true
+    }
+
+    /// The soft taints that the pod does not tolerate, and then how full the node would be.
+    fn penalty(&self, pod: &Pod, id: NodeId) -> (usize, i128) {
+        let (node, free) = (self.snapshot.node(id), self.snapshot.free(id));
+        let soft = node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule && !pod.tolerates(taint));
+        let permille_left = |resource| {
+            let left = i128::from(free.get(resource)) - i128::from(pod.requests().get(resource));
+            left * 1000 / i128::from(node.allocatable.get(resource).max(1))
+        };
+        (soft.count(), -permille_left("cpu") - permille_left("memory"))
+    }
+}
