@@ -1,5 +1,7 @@
 //! Instances: what exists in the cloud, and whose it is.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +60,10 @@ pub struct Instance {
     pub protected: bool,
     /// Whether data volumes are attached to it.
     pub has_volumes: bool,
+    /// Set only by the core, for [`terminate`](crate::Provider::terminate): the labels of its Node, if it has one.
+    /// `name` is then the Node's name.
+    #[serde(skip)]
+    pub node_labels: BTreeMap<String, String>,
 }
 
 /// Where an instance is in its life.

@@ -8,6 +8,7 @@ mod error;
 mod group;
 mod instance;
 mod order;
+mod placeholders;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use group::{Group, GroupOptions, Headroom, Launching, NodeTemplate, Offering
 pub use instance::{Instance, InstanceState, Inventory, NodeMatch, Owner, SharedLimit};
 pub use jiff::Timestamp;
 pub use order::{Amount, Order};
+pub use placeholders::Placeholders;
 pub use prometheus_client::registry::Registry;
 pub use tidewater_base::{Effect, Quantity, Taint, duration};
 
