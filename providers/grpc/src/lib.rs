@@ -1,1 +1,20 @@
-//! Tidewater's client for Cluster Autoscaler's externalgrpc providers.
+//! A client for Cluster Autoscaler's `externalgrpc` protocol, so that its provider servers work unchanged.
+//!
+//! Both generations of field numbers are spoken at once, over plaintext or mutual TLS.
+//!
+//! ```
+//! use tidewater_grpc::{Grpc, Settings};
+//!
+//! let provider = Grpc::new(Settings::new("127.0.0.1:8086"))?;
+//! # Ok::<(), tidewater_grpc::SettingsError>(())
+//! ```
+
+mod client;
+mod group;
+mod messages;
+mod provider;
+mod recent;
+mod settings;
+
+pub use provider::Grpc;
+pub use settings::{ClusterAutoscalerFlags, Settings, SettingsError};
