@@ -1,1 +1,27 @@
 //! Tidewater's provider for AWS Auto Scaling groups.
+//!
+//! It signs the few Auto Scaling, EC2 and EKS requests that it needs itself, since those services' SDK crates take
+//! many minutes to build. Credentials and the region come from the SDK's own chains.
+//!
+//! ```
+//! use tidewater_aws::{Aws, Settings};
+//!
+//! let discover = vec![vec!["k8s.io/cluster-autoscaler/enabled".to_owned()]];
+//! let provider = Aws::new(Settings { region: Some("eu-central-1".into()), discover, ..Settings::default() })?;
+//! # Ok::<(), tidewater_aws::SettingsError>(())
+//! ```
+
+mod activity;
+mod api;
+mod cluster_autoscaler;
+mod discovery;
+mod group;
+mod machine;
+mod members;
+mod provider;
+mod settings;
+mod tags;
+
+pub use cluster_autoscaler::ClusterAutoscalerFlags;
+pub use provider::Aws;
+pub use settings::{NamedGroup, Service, ServiceEndpoint, Settings, SettingsError};

@@ -1,0 +1,215 @@
+//! The EC2 API. Types that Auto Scaling shares have its capitalised names as aliases.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tidewater_provider::{ProviderError, Timestamp};
+
+use super::autoscaling::TemplateRef;
+use super::{Api, List, Parameters, numbered, parameters};
+use crate::Service;
+
+const VALUES_A_CALL: usize = 100;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LaunchTemplate {
+    /// Which version of which template this is.
+    #[serde(skip)]
+    pub revision: String,
+    pub instance_type: Option<String>,
+    pub instance_requirements: Option<Requirements>,
+    pub image_id: String,
+    pub block_device_mapping_set: List<BlockDevice>,
+    pub instance_market_options: MarketOptions,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MarketOptions {
+    pub market_type: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct BlockDevice {
+    #[serde(alias = "Ebs")]
+    pub ebs: Option<Ebs>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Ebs {
+    #[serde(rename = "volumeSize", alias = "VolumeSize")]
+    pub gibibytes: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Requirements {
+    #[serde(alias = "VCpuCount")]
+    pub v_cpu_count: Range,
+    #[serde(alias = "MemoryMiB")]
+    pub memory_mi_b: Range,
+    #[serde(alias = "AcceleratorCount")]
+    pub accelerator_count: Range,
+    #[serde(alias = "AcceleratorManufacturers")]
+    pub accelerator_manufacturer_set: List<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Range {
+    #[serde(alias = "Min")]
+    pub min: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceType {
+    pub instance_type: String,
+    pub hypervisor: String,
+    pub processor_info: ProcessorInfo,
+    pub v_cpu_info: CpuInfo,
+    pub memory_info: MemoryInfo,
+    pub network_info: NetworkInfo,
+    pub ebs_info: EbsInfo,
+    pub gpu_info: GpuInfo,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProcessorInfo {
+    pub supported_architectures: List<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CpuInfo {
+    pub default_v_cpus: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MemoryInfo {
+    pub size_in_mi_b: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NetworkInfo {
+    pub maximum_network_interfaces: u16,
+    pub ipv4_addresses_per_interface: u16,
+    pub network_cards: List<NetworkCard>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NetworkCard {
+    pub maximum_network_interfaces: u16,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EbsInfo {
+    pub maximum_ebs_attachments: Option<u32>,
+    pub attachment_limit_type: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct GpuInfo {
+    pub gpus: List<Gpu>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub manufacturer: String,
+    pub count: u16,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Instance {
+    pub instance_id: String,
+    #[serde(default)]
+    pub private_dns_name: String,
+    pub launch_time: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reservation {
+    instances_set: List<Instance>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TemplateVersion {
+    version_number: u64,
+    launch_template_data: LaunchTemplate,
+}
+
+#[derive(Deserialize)]
+struct Image {
+    architecture: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    #[serde(
+        rename = "instanceTypeSet",
+        alias = "launchTemplateVersionSet",
+        alias = "imagesSet",
+        alias = "reservationSet"
+    )]
+    items: List<T>,
+    next_token: Option<String>,
+}
+
+impl Api {
+    pub async fn launch_template(&self, reference: &TemplateRef) -> Result<LaunchTemplate, ProviderError> {
+        let TemplateRef { launch_template_id: id, launch_template_name: name, version } = reference;
+        let which =
+            if id.is_empty() { ("LaunchTemplateName", name.as_str()) } else { ("LaunchTemplateId", id.as_str()) };
+        let version = if version.is_empty() { "$Default" } else { version };
+        let wanted = parameters([which, ("LaunchTemplateVersion.1", version)]);
+        let found: Option<TemplateVersion> = self.ec2("DescribeLaunchTemplateVersions", wanted).await?.pop();
+        let missing = || ProviderError::misconfigured(format!("launch template {} has no version {version}", which.1));
+        let TemplateVersion { version_number, launch_template_data } = found.ok_or_else(missing)?;
+        Ok(LaunchTemplate { revision: format!("{}/{version_number}", which.1), ..launch_template_data })
+    }
+
+    pub async fn instance_types(&self, names: &[&str]) -> Result<Vec<InstanceType>, ProviderError> {
+        let mut types = Vec::new();
+        for names in names.chunks(VALUES_A_CALL) {
+            types.extend(self.ec2("DescribeInstanceTypes", numbered("InstanceType", names)).await?);
+        }
+        Ok(types)
+    }
+
+    pub async fn image_architecture(&self, id: &str) -> Result<String, ProviderError> {
+        let found: Option<Image> = self.ec2("DescribeImages", numbered("ImageId", &[id])).await?.pop();
+        Ok(found.ok_or_else(|| ProviderError::misconfigured(format!("there is no image {id}")))?.architecture)
+    }
+
+    /// Those of the instances that EC2 knows yet. Asked for by filter, an unknown one is no error.
+    pub async fn instances(&self, ids: &[&str]) -> Result<Vec<Instance>, ProviderError> {
+        let mut instances = Vec::new();
+        for ids in ids.chunks(VALUES_A_CALL) {
+            let filter = [parameters([("Filter.1.Name", "instance-id")]), numbered("Filter.1.Value", ids)].concat();
+            let reservations: Vec<Reservation> = self.ec2("DescribeInstances", filter).await?;
+            instances.extend(reservations.into_iter().flat_map(|reservation| reservation.instances_set.items));
+        }
+        Ok(instances)
+    }
+
+    async fn ec2<T: DeserializeOwned>(
+        &self,
+        action: &'static str,
+        filter: Parameters,
+    ) -> Result<Vec<T>, ProviderError> {
+        self.query_all(Service::Ec2, action, filter, |page: Page<T>| (page.items, page.next_token)).await
+    }
+}

@@ -1,0 +1,51 @@
+//! The EKS API.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use tidewater_provider::ProviderError;
+
+use super::{Api, Call, Content};
+use crate::Service;
+
+/// A managed node group. Any field may be null.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Nodegroup {
+    pub nodegroup_name: String,
+    pub capacity_type: Option<String>,
+    pub ami_type: Option<String>,
+    pub disk_size: Option<u32>,
+    pub labels: Option<BTreeMap<String, String>>,
+    pub taints: Option<Vec<Taint>>,
+    pub tags: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    pub value: Option<String>,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Effect {
+    NoSchedule,
+    NoExecute,
+    PreferNoSchedule,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    nodegroup: Nodegroup,
+}
+
+impl Api {
+    pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Nodegroup, ProviderError> {
+        let content = Content::Path(&["clusters", cluster, "node-groups", name]);
+        let call = Call { service: Service::Eks, action: "DescribeNodegroup", content };
+        let reply: Reply = serde_json::from_str(&self.send(&call).await?).map_err(|_| call.unreadable())?;
+        Ok(reply.nodegroup)
+    }
+}
