@@ -4,7 +4,7 @@
 //!
 //! - a [`ControlPlane`](control_plane::ControlPlane) is Kubernetes alone;
 //! - a [`Cluster`] adds stand-ins for what runs on servers, workloads, permissions and an [`Autoscaler`];
-//! - a `Scene` adds a fake Hetzner project whose servers join the cluster.
+//! - a [`Scene`] adds a fake Hetzner project whose servers join the cluster.
 //!
 //! Everything is synchronous and panics when it fails, so that a test reads as a plain list of steps.
 //! `docs/testing.md` is the guide.
@@ -15,12 +15,14 @@ pub mod control_plane;
 pub mod port;
 pub mod process;
 pub mod runtime;
+mod scene;
 mod stand_ins;
 pub mod tool;
 pub mod wait;
 
 pub use autoscaler::{Autoscaler, Launch, QUICK_TIMERS, Usage, fetch};
 pub use cluster::{Cluster, Pod, rbac};
+pub use scene::{JOIN_SECRET, Pool, Scene, allocatable};
 pub use stand_ins::{Machine, PodState, Room, Step, Storage};
 
 /// Well-known node labels.
