@@ -3,9 +3,12 @@
 mod clock;
 pub mod cluster;
 mod event;
+pub mod leader;
 mod memory;
 pub mod names;
+pub mod permissions;
 pub mod plan;
+pub mod report;
 pub mod settings;
 mod situation;
 pub mod virtual_time;

@@ -1,5 +1,6 @@
 //! The seam that hides the API server.
 
+mod kube;
 mod memory;
 mod node_edit;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
+pub use self::kube::{KubeCluster, client};
 pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;
 use tidewater_sim::Key;

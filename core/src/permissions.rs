@@ -1,0 +1,155 @@
+//! What the autoscaler must be allowed to do, and what it does without.
+
+use std::fmt;
+
+use futures::{StreamExt, TryStreamExt};
+use tidewater_sim::wire::Kind;
+
+use crate::Settings;
+use crate::cluster::{Cluster, ClusterError, Permission};
+use crate::names::{PAUSED, PRIORITY_CONFIG_MAP};
+use crate::settings::ExpanderName;
+
+/// Each question in flight takes a connection of its own.
+const QUESTIONS_AT_ONCE: usize = 8;
+
+/// A permission that we lack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    /// Which.
+    pub permission: Permission,
+    /// Whether the autoscaler cannot run without it.
+    pub required: bool,
+    /// What follows from lacking it.
+    pub consequence: String,
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "may not {}: {}", self.permission, self.consequence)
+    }
+}
+
+/// Asks the cluster about every permission that these settings use. The questions change nothing.
+pub async fn missing(cluster: &dyn Cluster, settings: &Settings) -> Result<Vec<Missing>, ClusterError> {
+    let ask = |need: Missing| async move {
+        Ok::<_, ClusterError>((!cluster.allows(&need.permission).await?).then_some(need))
+    };
+    let questions: Vec<_> = used(settings).into_iter().map(ask).collect();
+    let answers: Vec<_> = futures::stream::iter(questions).buffered(QUESTIONS_AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
+}
+
+/// Whether a kind can be listed and watched, given what is missing.
+pub fn may_watch(missing: &[Missing], kind: Kind) -> bool {
+    !missing.iter().map(|missing| &missing.permission).any(|Permission { verb, group, resource, .. }| {
+        matches!(*verb, "list" | "watch") && (*group, *resource) == (kind.group(), kind.plural())
+    })
+}
+
+/// Every permission that these settings use, each as it would be reported if it were missing.
+pub fn used(settings: &Settings) -> Vec<Missing> {
+    let mut needs = Needs(Vec::new());
+    needs.reads(settings);
+    if !settings.dry_run {
+        needs.removals(settings);
+        needs.election(settings);
+        needs.reports(settings);
+    }
+    needs.0
+}
+
+#[derive(Clone, Copy)]
+struct Resource<'a> {
+    group: &'static str,
+    plural: &'static str,
+    namespace: Option<&'a str>,
+    name: Option<&'a str>,
+}
+
+impl<'a> Resource<'a> {
+    fn all(group: &'static str, plural: &'static str) -> Self {
+        Self { group, plural, namespace: None, name: None }
+    }
+
+    fn of(kind: Kind) -> Self {
+        Self::all(kind.group(), kind.plural())
+    }
+
+    fn config_map(settings: &'a Settings, name: &'a str) -> Self {
+        Self { namespace: Some(&settings.namespace), name: Some(name), ..Self::all("", "configmaps") }
+    }
+}
+
+struct Needs(Vec<Missing>);
+
+impl Needs {
+    fn reads(&mut self, settings: &Settings) {
+        for kind in Kind::ALL {
+            if kind == Kind::VolumeAttachment {
+                let consequence = "a drain goes by the Node's status to tell when its volumes have detached";
+                self.want(&["list", "watch"], Resource::of(kind), consequence);
+            } else {
+                self.require(&["list", "watch"], Resource::of(kind), "nothing can be planned without seeing them");
+            }
+        }
+        if settings.scale_up.expanders.contains(&ExpanderName::Priority) {
+            let priorities = Resource::config_map(settings, PRIORITY_CONFIG_MAP);
+            self.require(&["list", "watch"], priorities, "the priority expander cannot read its priorities");
+        }
+        if settings.reporting.write_status {
+            let status = Resource::config_map(settings, &settings.reporting.status_name);
+            self.want(&["get"], status, "lessons and back-offs do not survive a restart");
+            self.want(&["list", "watch"], status, &format!("the annotation {PAUSED} has no effect"));
+        }
+    }
+
+    fn removals(&mut self, settings: &Settings) {
+        if !settings.scale_down.enabled {
+            return self.want(&["get", "update"], Resource::of(Kind::Node), "taints from earlier removals stay");
+        }
+        self.require(&["get", "update"], Resource::of(Kind::Node), "no node can be tainted for removal");
+        self.require(&["create"], Resource::all("", "pods/eviction"), "no node can be drained");
+        let consequence = "a node with a local volume stays, even if the volume is marked as disposable";
+        self.want(&["get", "delete"], Resource::of(Kind::Claim), consequence);
+    }
+
+    fn election(&mut self, settings: &Settings) {
+        if settings.leader_election.enabled {
+            let (namespace, name) = (Some(&*settings.namespace), Some(&*settings.leader_election.lease_name));
+            let lease = Resource { namespace, name, ..Resource::all("coordination.k8s.io", "leases") };
+            self.require(&["create", "get", "update"], lease, "no replica can become the leader");
+        }
+    }
+
+    fn reports(&mut self, settings: &Settings) {
+        self.want(&["create"], Resource::all("", "events"), "pods and nodes get no events");
+        if settings.reporting.write_status {
+            let status = Resource::config_map(settings, &settings.reporting.status_name);
+            let consequence = "no status is written, and lessons and back-offs do not survive a restart";
+            self.want(&["create", "update"], status, consequence);
+        }
+    }
+
+    fn require(&mut self, verbs: &[&'static str], resource: Resource<'_>, consequence: &str) {
+        self.add(verbs, resource, true, consequence);
+    }
+
+    fn want(&mut self, verbs: &[&'static str], resource: Resource<'_>, consequence: &str) {
+        self.add(verbs, resource, false, consequence);
+    }
+
+    fn add(&mut self, verbs: &[&'static str], resource: Resource<'_>, required: bool, consequence: &str) {
+        self.0.extend(verbs.iter().map(|&verb| {
+            let permission = Permission {
+                verb,
+                group: resource.group,
+                resource: resource.plural,
+                namespace: resource.namespace.map(str::to_owned),
+                // A creation is authorised before its name is known.
+                name: resource.name.filter(|_| verb != "create").map(str::to_owned),
+            };
+            Missing { permission, required, consequence: consequence.to_owned() }
+        }));
+    }
+}
