@@ -112,6 +112,7 @@ impl Drop for Process {
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
+    keep_after_panic: bool,
     _remover: AtExit,
 }
 
@@ -121,7 +122,12 @@ impl Folder {
         let prefix = format!("tidewater-{}-", purpose.replace("::", "-"));
         let path = tempfile::Builder::new().prefix(&prefix).tempdir().expect("a temporary folder is made").keep();
         // The pause lets the programs that write here be killed first.
-        Self { _remover: AtExit::run(r#"sleep 1; rm -rf -- "$1""#, &path), path }
+        Self { _remover: AtExit::run(r#"sleep 1; rm -rf -- "$1""#, &path), path, keep_after_panic: true }
+    }
+
+    /// Has the folder removed even after a panic.
+    pub(crate) fn never_keep(&mut self) {
+        self.keep_after_panic = false;
     }
 
     /// Where the folder is.
@@ -139,7 +145,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if thread::panicking() {
+        if self.keep_after_panic && thread::panicking() {
             eprintln!("logs are kept in {}", self.path.display());
         } else if let Err(error) = fs::remove_dir_all(&self.path) {
             eprintln!("cannot remove {}: {error}", self.path.display());

@@ -62,7 +62,15 @@ impl ApiServer {
         let mut server = Self { process, etcd, port, tokens, when_new: Contents::new(), folder };
         wait::until("the API server is ready", || server.is_ready());
         server.when_new = server.etcd.contents();
+        // From here on, a failing test takes a copy of the logs.
+        server.folder.never_keep();
         server
+    }
+
+    pub fn copy_logs(&self, folder: &Folder) {
+        for log in ["etcd.log", "kube-apiserver.log"] {
+            let _ = fs::copy(self.folder.path().join(log), folder.path().join(log));
+        }
     }
 
     fn is_ready(&mut self) -> bool {

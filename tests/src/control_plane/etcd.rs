@@ -1,8 +1,7 @@
 //! etcd, and putting its contents back as they were.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -25,32 +24,25 @@ pub(super) struct Etcd {
     pub process: Process,
     pub url: String,
     client: Client,
-    _data: DataFolder,
     _ports: [Port; 2],
-}
-
-/// Removed even after a failure: it is large, and says nothing that the logs do not.
-struct DataFolder(PathBuf);
-
-impl Drop for DataFolder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }
 
 impl Etcd {
     pub fn start(programs: &Programs, folder: &Path) -> Self {
         let ports = [Port::reserve(), Port::reserve()];
         let [url, peer] = ports.each_ref().map(|port| format!("http://{}", port.address()));
-        let data = folder.join("etcd");
         let mut command = programs.command("etcd");
-        command.env_clear().arg("--data-dir").arg(&data).args(["--unsafe-no-fsync", "--election-timeout=500"]);
+        command
+            .env_clear()
+            .arg("--data-dir")
+            .arg(folder.join("etcd"))
+            .args(["--unsafe-no-fsync", "--election-timeout=500"]);
         command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
         command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
         command.arg(format!("--initial-cluster=default={peer}"));
         let process = Process::spawn(&mut command, folder.join("etcd.log"));
         let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().expect("a client");
-        Self { process, url, client, _data: DataFolder(data), _ports: ports }
+        Self { process, url, client, _ports: ports }
     }
 
     pub fn contents(&self) -> Contents {

@@ -181,5 +181,8 @@ impl ControlPlane {
 impl Drop for ControlPlane {
     fn drop(&mut self) {
         self.api.close();
+        if std::thread::panicking() {
+            self.loan.server().copy_logs(&self.folder);
+        }
     }
 }

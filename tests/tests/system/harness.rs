@@ -61,6 +61,6 @@ fn deleting_a_machine_under_a_live_pod_fails_the_test() {
     let folder = cluster.plane().folder().path().to_owned();
     let panic = catch_unwind(AssertUnwindSafe(move || cluster.until("the harness objects", || false))).unwrap_err();
     assert_eq!(panic.downcast_ref::<String>().unwrap(), "a was deleted under the live pod db-0");
-    assert!(folder.join("kube-scheduler.log").exists(), "the logs of a failure are kept");
+    assert!(folder.join("kube-apiserver.log").exists(), "the logs of a failure are kept");
     std::fs::remove_dir_all(folder).unwrap();
 }
