@@ -136,6 +136,7 @@ pub fn instance(settings: &Settings, catalogue: &Catalogue, server: &Server) -> 
         may_cost_less: server.created < LAST_PRICE_RISE,
         protected: server.protection.delete,
         has_volumes: !server.volumes.is_empty(),
+        ..Instance::default()
     }
 }
 
