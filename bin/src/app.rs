@@ -12,7 +12,7 @@ use tidewater_core::Settings;
 use tidewater_provider::Provider;
 
 use crate::commands::CommandLine;
-use crate::configuration::{Configuration, Sources};
+use crate::configuration::{Configuration, Log, Sources};
 use crate::flags::Flags;
 use crate::logging;
 use crate::providers::Registry;
@@ -116,17 +116,22 @@ impl Context {
 
     /// The same, with any base and logging in this detail.
     pub fn load_with(&self, base: Option<&Settings>, detail: logging::Detail) -> anyhow::Result<Configuration> {
-        let (configuration, problems) = self.load_what_is_valid(base)?;
-        logging::start(&configuration.process.log, detail, self.app.providers.crates());
+        let (configuration, problems) = self.load_what_is_valid(base, detail)?;
         configuration.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         configuration.unless(problems)
     }
 
-    /// As much of the configuration as can be read, and what is wrong with the rest. It logs nothing.
-    pub fn load_what_is_valid(&self, base: Option<&Settings>) -> anyhow::Result<(Configuration, Vec<String>)> {
+    /// As much of the configuration as can be read, and what is wrong with the rest. Its warnings are not logged.
+    pub fn load_what_is_valid(
+        &self,
+        base: Option<&Settings>,
+        detail: logging::Detail,
+    ) -> anyhow::Result<(Configuration, Vec<String>)> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Configuration::load(&Sources { flags: &self.flags, variables: variables.collect(), base }, &self.app.providers)
+        let sources = Sources { flags: &self.flags, variables: variables.collect(), base };
+        let start_logging = |log: &Log| logging::start(log, detail, self.app.providers.crates());
+        Configuration::load(&sources, &self.app.providers, start_logging)
     }
 
     /// Reads one settings file, whatever the flags and the environment say. It logs nothing.

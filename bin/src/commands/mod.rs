@@ -1,5 +1,6 @@
 //! The command line, and one module for each command.
 
+mod check;
 mod completions;
 mod config;
 
@@ -20,6 +21,8 @@ struct Program {
 /// What to do.
 #[derive(Subcommand)]
 pub enum Command {
+    /// Check the settings, the permissions and the clouds, and change nothing
+    Check,
     /// Print the settings in effect as a settings file, without secrets
     Config(config::Args),
     /// List every flag and what becomes of it
@@ -37,6 +40,7 @@ impl Command {
     /// Runs it to its end.
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
+            Self::Check => check::run(context),
             Self::Config(args) => config::run(args, context),
             Self::Flags => crate::print(flags::manual_page()),
             Self::Completions(args) => completions::run(args),

@@ -8,18 +8,22 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use layers::Layers;
 pub(crate) use layers::Origins;
 pub use process::{Address, Kubernetes, Log, LogFormat, Process};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tidewater_core::Settings;
+use tidewater_core::cluster::{self, Cluster, KubeCluster};
 use tidewater_provider::Provider;
 
 use crate::flags::Flags;
 use crate::providers::Registry;
 pub use crate::providers::{Offline, ProviderSection};
+
+pub(crate) const NO_PROVIDER: &str =
+    "there is no provider: give --cloud-provider with --nodes, or --config with a [providers.NAME] section";
 
 /// The settings in effect.
 pub struct Configuration {
@@ -43,7 +47,13 @@ pub(crate) struct Sources<'a> {
 
 impl Configuration {
     /// Reads what is valid, and lists what is not. Only a file that cannot be parsed at all is an error.
-    pub(crate) fn load(sources: &Sources, registry: &Registry) -> anyhow::Result<(Self, Vec<String>)> {
+    ///
+    /// `start_logging` is called before the providers' settings are read, because that may log.
+    pub(crate) fn load(
+        sources: &Sources,
+        registry: &Registry,
+        start_logging: impl FnOnce(&Log),
+    ) -> anyhow::Result<(Self, Vec<String>)> {
         let (mut problems, mut warnings) = (Vec::new(), sources.flags.warnings.clone());
         let mut layers = sources.file_layer()?;
         warnings.extend(layers.set_by_variables(&sources.variables)?);
@@ -54,7 +64,8 @@ impl Configuration {
         let Layers { mut tree, origins } = layers;
         let sections = tree.remove("providers").unwrap_or_else(|| Map::new().into());
         let own = keys::<Process>().filter_map(|key| tree.remove_entry(&key)).collect();
-        let process = origins.read("", Value::Object(own), &mut problems).unwrap_or_default();
+        let process: Process = origins.read("", Value::Object(own), &mut problems).unwrap_or_default();
+        start_logging(&process.log);
         let settings: Settings = origins.read("", Value::Object(tree), &mut problems).unwrap_or_default();
         let invalid = settings.validate().err().into_iter().flat_map(|invalid| invalid.0);
         problems.extend(invalid.map(|(key, problem)| format!("{}: {problem}", origins.name(key))));
@@ -66,7 +77,7 @@ impl Configuration {
     pub(crate) fn from_file(path: &Path, registry: &Registry) -> anyhow::Result<Self> {
         let flags = Flags::for_file(path.to_str().with_context(|| format!("the path {path:?} is not UTF-8"))?);
         let (configuration, problems) =
-            Self::load(&Sources { flags: &flags, variables: BTreeMap::new(), base: None }, registry)?;
+            Self::load(&Sources { flags: &flags, variables: BTreeMap::new(), base: None }, registry, |_| ())?;
         configuration.unless(problems)
     }
 
@@ -78,16 +89,18 @@ impl Configuration {
 
     /// Makes every provider, with its name. There must be at least one.
     pub async fn connect_providers(&self) -> anyhow::Result<Vec<(String, Arc<dyn Provider>)>> {
-        if self.providers.is_empty() {
-            bail!(
-                "there is no provider: give --cloud-provider with --nodes, or --config with a [providers.NAME] section"
-            );
-        }
+        ensure!(!self.providers.is_empty(), NO_PROVIDER);
         let mut providers = Vec::new();
         for section in &self.providers {
             providers.push((section.name.clone(), section.connect().await?));
         }
         Ok(providers)
+    }
+
+    /// A client for the cluster. Its connections run on the calling runtime.
+    pub async fn cluster(&self) -> anyhow::Result<Arc<dyn Cluster>> {
+        let client = cluster::client(self.kube_config().await?).context("cannot make a Kubernetes client")?;
+        Ok(Arc::new(KubeCluster::new(client)))
     }
 
     /// The Kubernetes client's configuration.

@@ -31,7 +31,7 @@ const COMMON: [(&str, &str, &str); 9] = [
     ("consolidate", "", "Replace nodes by cheaper ones"),
     ("max-monthly-price", "AMOUNT", "Buy nothing that takes the groups past this price"),
     ("address", "HOST:PORT", "Where /metrics and /health-check are served [default: :8085]"),
-    ("dashboard-address", "HOST:PORT", "Where the dashboard is served [default: 127.0.0.1:8086]"),
+    ("dashboard-address", "HOST:PORT", "Where the dashboard is served [default: 127.0.0.1:8087]"),
 ];
 
 /// The manual's page, as Markdown.

@@ -1,5 +1,13 @@
 //! The types of provider that the program knows, and the accounts that its settings describe.
 
+#[cfg(feature = "aws")]
+mod aws;
+#[cfg(any(feature = "aws", feature = "grpc", feature = "hetzner"))]
+mod built_in;
+#[cfg(feature = "grpc")]
+mod grpc;
+#[cfg(feature = "hetzner")]
+mod hetzner;
 mod plug_in;
 
 use std::collections::BTreeMap;
@@ -7,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde_json::{Map, Value};
-use tidewater_provider::{Group, Provider, async_trait};
+use tidewater_provider::{Group, NodeMatch, Provider};
 
 use crate::configuration::{Origins, Sources};
 use crate::spelling;
@@ -28,9 +36,8 @@ trait ProviderType {
 }
 
 /// The settings of one account.
-#[async_trait]
 trait Account: Send + Sync {
-    async fn connect(&self) -> anyhow::Result<Arc<dyn Provider>>;
+    fn connect(&self) -> anyhow::Result<Arc<dyn Provider>>;
 
     /// The settings as a section of the file, without secrets.
     fn to_section(&self) -> anyhow::Result<toml::Table>;
@@ -48,6 +55,8 @@ trait Account: Send + Sync {
 pub struct Offline {
     /// The groups.
     pub groups: Vec<Group>,
+    /// Stands in for [`Provider::identify`].
+    pub identify: fn(&str) -> NodeMatch,
     /// Where their sizes and prices come from, for the user.
     pub note: String,
 }
@@ -64,7 +73,11 @@ pub struct ProviderSection {
 impl ProviderSection {
     /// Makes the provider. Nothing is asked of its cloud yet.
     pub async fn connect(&self) -> anyhow::Result<Arc<dyn Provider>> {
-        self.account.connect().await.with_context(|| self.title())
+        self.connect_untitled().with_context(|| self.title())
+    }
+
+    pub(crate) fn connect_untitled(&self) -> anyhow::Result<Arc<dyn Provider>> {
+        self.account.connect()
     }
 
     /// False when it is certain that the cloud cannot be asked.
@@ -98,7 +111,14 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub fn built_in() -> Self {
-        let types: Vec<(&str, Box<dyn ProviderType>)> = vec![];
+        let types: Vec<(&str, Box<dyn ProviderType>)> = vec![
+            #[cfg(feature = "aws")]
+            ("aws", built_in::of::<tidewater_aws::Settings>()),
+            #[cfg(feature = "grpc")]
+            ("externalgrpc", built_in::of::<tidewater_grpc::Settings>()),
+            #[cfg(feature = "hetzner")]
+            ("hetzner", built_in::of::<tidewater_hetzner::Settings>()),
+        ];
         Self { types: types.into_iter().map(|(name, kind)| (name.to_owned(), kind)).collect(), crates: Vec::new() }
     }
 

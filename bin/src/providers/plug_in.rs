@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidewater_provider::{Provider, async_trait};
+use tidewater_provider::Provider;
 
 use super::{Account, ProviderType, Registry};
 use crate::configuration::{Origins, Sources, file};
@@ -65,9 +65,8 @@ impl<S: Serialize + DeserializeOwned + 'static> ProviderType for PlugIn<S> {
     }
 }
 
-#[async_trait]
 impl<S: Serialize + DeserializeOwned> Account for PlugInAccount<S> {
-    async fn connect(&self) -> anyhow::Result<Arc<dyn Provider>> {
+    fn connect(&self) -> anyhow::Result<Arc<dyn Provider>> {
         (self.connect)(S::deserialize(&self.section)?)
     }
 
