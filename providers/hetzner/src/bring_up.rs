@@ -34,6 +34,12 @@ pub enum Setback {
     Interrupted(ApiError),
 }
 
+impl Setback {
+    fn vanished() -> Self {
+        Self::NotCreated(ProviderError::outcome_unknown("the new server has vanished").into())
+    }
+}
+
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
         match failure.command.as_str() {
@@ -61,7 +67,15 @@ impl Hetzner {
                 _ => break,
             }
         }
+        // Whatever was reported, a server that runs may hold pods by now, and must not be given up.
+        if matches!(outcome, Err(Setback::NotStarted(_))) && self.reread(id).await?.status == "running" {
+            return Ok(());
+        }
         outcome
+    }
+
+    async fn reread(&self, id: u64) -> Result<Server, Setback> {
+        patiently(|| self.api.by_id(id)).await.map_err(Setback::Interrupted)?.ok_or_else(Setback::vanished)
     }
 
     async fn advance(&self, recipe: &Recipe<'_>, id: u64, progress: Progress) -> Result<(), Setback> {
@@ -93,16 +107,15 @@ impl Hetzner {
 
     /// Waits for whatever the server is doing, and returns it as it then is.
     async fn settle(&self, id: u64) -> Result<Server, Setback> {
-        let gone = || Setback::NotCreated(ProviderError::outcome_unknown("the new server has vanished").into());
         let path = format!("servers/{id}/actions");
         let mut actions: Vec<Action> = match patiently(|| self.api.list(&path, &[])).await {
-            Err(error) if error.code == "not_found" => return Err(gone()),
+            Err(error) if error.code == "not_found" => return Err(Setback::vanished()),
             listing => listing.map_err(Setback::Interrupted)?.entries,
         };
         // An old failure to start says nothing about the next try; a failure to create does.
         actions.retain(|action| action.status == "running" || action.command == CREATE);
         let waited = self.actions.wait(&self.api, actions).await;
-        let server: Server = patiently(|| self.api.by_id(id)).await.map_err(Setback::Interrupted)?.ok_or_else(gone)?;
+        let server = self.reread(id).await?;
         match waited {
             Err(failure) if failure.command == CREATE && server.status != "running" => Err(failure.into()),
             _ => Ok(server),

@@ -82,7 +82,7 @@ impl Hetzner {
             Instance { state: failure.cloned().map_or(listed.state, InstanceState::Failed), ..listed }
         };
         let instances = servers.values().map(instance).collect();
-        memory.stopped = servers.values().filter(|each| each.status == "off").map(|each| each.name.clone()).collect();
+        memory.listed = servers.values().map(|server| server.name.clone()).collect();
         let census = Census { settings: &self.settings, servers: &servers, earlier: &known, later: &memory.servers };
         Ok(Inventory { instances, limits: census.limits(network.as_ref(), &placement_groups) })
     }

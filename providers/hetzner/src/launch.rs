@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tidewater_provider::{ErrorKind, Instance, InstanceState, Order, ProviderError};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::api::ApiError;
 use crate::api::wire::{Created, Server};
@@ -16,6 +16,8 @@ use crate::{Hetzner, lock};
 
 /// Under the core's deadline for a launch.
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+/// Long enough to sit out a short rate limit, and to keep the core's repeats from spinning.
+const LONGEST_LOOK: Duration = Duration::from_secs(10);
 /// How many of its own spread groups a server tries.
 const MOST_GROUPS_TRIED: usize = 3;
 
@@ -43,15 +45,15 @@ impl Hetzner {
         let deadline = Instant::now() + self.settings.creation_timeout.min(LONGEST_WAIT);
         let mut may_reorder = true;
         loop {
-            let (server, progress) = self.obtain(recipe, deadline).await?;
+            let (server, progress) = self.obtain(recipe).await?;
             lock(&self.memory).servers.insert(server.id);
             // A slow server is kept, since its node may yet come. If it stays off, the core repeats the order.
             let outcome = timeout_at(deadline, self.bring_up(recipe, server.id, progress)).await.unwrap_or(Ok(()));
+            if !matches!(outcome, Err(Setback::Interrupted(_))) {
+                lock(&self.memory).unsettled.remove(recipe.name);
+            }
             let (error, was_created) = match outcome {
-                Ok(()) => {
-                    lock(&self.memory).unsettled.remove(recipe.name);
-                    return Ok(server);
-                }
+                Ok(()) => return Ok(server),
                 Err(Setback::Interrupted(error)) => return Err(error.with_kind(ErrorKind::OutcomeUnknown)),
                 Err(Setback::NotCreated(error)) => (error, false),
                 Err(Setback::NotStarted(error)) => (error, true),
@@ -67,27 +69,27 @@ impl Hetzner {
 
     /// Looks before it orders if the server may exist, because Hetzner may report a quota or a stock-out rather
     /// than the taken name.
-    async fn obtain(&self, recipe: &Recipe<'_>, deadline: Instant) -> Result<(Server, Progress), ApiError> {
+    async fn obtain(&self, recipe: &Recipe<'_>) -> Result<(Server, Progress), ApiError> {
         let may_exist = lock(&self.memory).may_exist(recipe.name);
-        if may_exist && let Some(found) = self.adopt(recipe).await? {
+        if may_exist && let Some(found) = self.look_for(recipe).await? {
             return Ok(found);
         }
-        let doubt = match self.create(recipe).await {
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => error,
-            Err(error) if may_exist => return Err(error),
+        match self.create(recipe).await {
+            // A taken name is among these.
+            Err(doubt) if doubt.kind() == ErrorKind::OutcomeUnknown => self.look_for(recipe).await?.ok_or(doubt),
             Err(error) => {
                 lock(&self.memory).unsettled.remove(recipe.name);
-                return Err(error);
+                Err(error)
             }
-            created => return created,
-        };
-        // From here on we must not say that nothing was done.
-        let soon = deadline.min(Instant::now() + Duration::from_secs(3));
-        match timeout_at(soon, patiently(|| self.adopt(recipe))).await {
-            Ok(Ok(Some(found))) => Ok(found),
-            Ok(Err(error)) => Err(error),
-            Ok(Ok(None)) | Err(_) => Err(doubt),
+            created => created,
         }
+    }
+
+    /// While the API cannot be asked the outcome stays unknown: any other error would have the core buy elsewhere.
+    async fn look_for(&self, recipe: &Recipe<'_>) -> Result<Option<(Server, Progress)>, ApiError> {
+        let unknown = || format!("the Hetzner API cannot be asked whether the server {} was made", recipe.name);
+        let found = timeout(LONGEST_LOOK, patiently(|| self.adopt(recipe))).await;
+        found.map_err(|_| ProviderError::outcome_unknown(unknown()))?
     }
 
     async fn adopt(&self, recipe: &Recipe<'_>) -> Result<Option<(Server, Progress)>, ApiError> {
@@ -136,10 +138,13 @@ impl Hetzner {
 
     /// Deletes a server that will never work, and says whether it is gone. If not, the inventory reports it as failed.
     async fn discard(&self, recipe: &Recipe<'_>, server: &Server, why: &ApiError, wait: bool) -> bool {
+        // We attach no volumes, so a server that has some has been in use: its fate is the core's to decide.
+        if !server.volumes.is_empty() {
+            return false;
+        }
         tracing::warn!(server = server.name, "giving up on a new server: {why}");
         lock(&self.memory).dead.insert(server.id, why.error.clone());
-        let is_gone = server.volumes.is_empty() && self.delete_server(server.id, wait).await.is_ok();
-        lock(&self.memory).unsettled.remove(recipe.name);
+        let is_gone = self.delete_server(server.id, wait).await.is_ok();
         if is_gone && recipe.pool.spread_servers {
             self.spread.note_gone(server.id).await;
         }

@@ -39,8 +39,8 @@ pub(crate) struct Memory {
     pub dead: BTreeMap<u64, ProviderError>,
     /// Names whose order was sent and has not been seen through.
     pub unsettled: BTreeSet<String>,
-    /// Names of the servers that were off at the last inventory.
-    pub stopped: BTreeSet<String>,
+    /// The names in the last inventory.
+    pub listed: BTreeSet<String>,
 }
 
 impl Memory {
@@ -50,7 +50,7 @@ impl Memory {
     }
 
     pub fn may_exist(&self, name: &str) -> bool {
-        self.unsettled.contains(name) || self.stopped.contains(name)
+        self.unsettled.contains(name) || self.listed.contains(name)
     }
 }
 

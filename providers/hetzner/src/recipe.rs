@@ -55,14 +55,14 @@ impl<'a> Recipe<'a> {
             "ssh_keys": project.ssh_keys(settings),
             "firewalls": firewalls.collect::<Value>(),
             "public_net": {"enable_ipv4": settings.public_ipv4, "enable_ipv6": settings.public_ipv6},
+            "placement_group": project.placement_group_of(pool),
             // A subnet cannot be chosen here: such a server is made stopped, attached, and then started.
+            "networks": network.filter(|(_, subnet)| subnet.is_none()).map(|(id, _)| [id]),
             "start_after_create": !matches!(network, Some((_, Some(_)))),
         });
-        if let Some((id, None)) = network {
-            body["networks"] = json!([id]);
-        }
-        if let Some(id) = project.placement_group_of(pool) {
-            body["placement_group"] = json!(id);
+        // Hetzner's own client leaves out what is empty, so that form is known to work.
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|_, value| !value.is_null() && *value != "" && *value != json!([]));
         }
         Ok(Self { name, pool, holder: Holder { pool: &pool.name, cluster: &order.cluster }, network, body })
     }

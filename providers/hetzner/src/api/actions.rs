@@ -71,7 +71,7 @@ impl Actions {
     }
 
     async fn poll(&self, api: &Api, gap: &mut Duration) {
-        *gap = self.next_gap(*gap);
+        *gap = next_gap(*gap, self.ages());
         sleep(*gap).await;
         let asked = self.running();
         let batches = asked.chunks(PAGE_SIZE).map(|ids| async move {
@@ -88,12 +88,11 @@ impl Actions {
         }
     }
 
-    /// Short when everybody is new, longer as the wait goes on, and long when everybody has waited for minutes.
-    fn next_gap(&self, last: Duration) -> Duration {
+    /// How long the newest and the oldest waiter have waited.
+    fn ages(&self) -> (Duration, Duration) {
         let waiters = lock(&self.waiters);
         let ages = || waiters.iter().filter(|waiter| !waiter.reply.is_closed()).map(|waiter| waiter.since.elapsed());
-        let (youngest, oldest) = (ages().min().unwrap_or_default(), ages().max().unwrap_or_default());
-        (last * 2).min(oldest).clamp(FIRST_LOOK, (youngest / 10).clamp(USUAL_GAP, LONGEST_GAP))
+        (ages().min().unwrap_or_default(), ages().max().unwrap_or_default())
     }
 
     fn running(&self) -> Vec<u64> {
@@ -128,7 +127,29 @@ impl Actions {
     }
 }
 
+/// Short when everybody is new, longer as the wait goes on, and long when everybody has waited for minutes.
+fn next_gap(last: Duration, (youngest, oldest): (Duration, Duration)) -> Duration {
+    (last * 2).min(oldest).clamp(FIRST_LOOK, (youngest / 10).clamp(USUAL_GAP, LONGEST_GAP))
+}
+
 fn verdict(actions: &[Action]) -> Option<Result<(), Failure>> {
     let succeeded = actions.iter().all(|action| action.status == "success");
     actions.iter().find_map(Action::failure).map(Err).or(succeeded.then_some(Ok(())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_action_is_polled_every_few_seconds() {
+        let (mut waited, mut gap, mut polls) = (Duration::ZERO, LONGEST_GAP, Vec::new());
+        while waited < Duration::from_secs(32) {
+            gap = next_gap(gap, (waited, waited));
+            waited += gap;
+            polls.push(waited);
+        }
+        assert_eq!(polls[0], FIRST_LOOK);
+        assert!(waited < Duration::from_secs(35) && polls.len() <= 15, "{polls:?}");
+    }
 }

@@ -9,6 +9,7 @@ pub mod wire;
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::fmt;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,31 @@ pub struct Api {
     metrics: Metrics,
 }
 
+struct Call<'a> {
+    method: Method,
+    path: &'a str,
+    query: Query<'a>,
+    body: Option<&'a Value>,
+}
+
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Hetzner API, {} /{}", self.method, self.path)
+    }
+}
+
+struct Reply {
+    status: u16,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
 /// The body of a good answer.
 pub struct Answer(Vec<u8>);
 
@@ -60,7 +86,7 @@ fn field<T: DeserializeOwned>(fields: &BTreeMap<&str, &RawValue>, name: &str) ->
     serde_json::from_str(text).map_err(|error| unreadable(format!("{name}: {error}")))
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> ApiError {
+fn unreadable(cause: impl fmt::Display) -> ApiError {
     ProviderError::outcome_unknown(format!("cannot read Hetzner's answer: {cause}")).into()
 }
 
@@ -93,7 +119,7 @@ impl Api {
     /// A read has no effect to be unsure of, so it is tried twice and then counts as the API being down.
     pub async fn get(&self, path: &str, query: Query<'_>) -> Result<Answer, ApiError> {
         let is_unknown = |error: &ApiError| error.kind() == ErrorKind::OutcomeUnknown;
-        let attempt = || self.send(Method::GET, path, |request| request.query(query));
+        let attempt = || self.send(Call { method: Method::GET, path, query, body: None });
         let answer = match attempt().await {
             Err(error) if is_unknown(&error) => attempt().await,
             answer => answer,
@@ -102,65 +128,63 @@ impl Api {
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<Answer, ApiError> {
-        self.send(Method::POST, path, |request| request.json(body)).await
+        self.send(Call { method: Method::POST, path, query: &[], body: Some(body) }).await
     }
 
     /// `None` if it was gone already.
     pub async fn delete(&self, path: &str) -> Result<Option<Answer>, ApiError> {
-        if_found(self.send(Method::DELETE, path, |request| request).await)
+        if_found(self.send(Call { method: Method::DELETE, path, query: &[], body: None }).await)
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Answer, ApiError> {
+    async fn send(&self, call: Call<'_>) -> Result<Answer, ApiError> {
         let round = lock(&self.limiter).admit(Instant::now()).map_err(|wait| {
             let message = "holding back requests, because the Hetzner API is failing or its hourly budget is low";
             ProviderError::rate_limited(message, Some(wait))
         })?;
-        let request = self.http.request(method.clone(), format!("{}/{path}", self.endpoint));
-        let (health, answer) =
-            self.exchange(&method, path, complete(request.bearer_auth(self.token.expose_secret()))).await;
+        let in_flight = self.metrics.begin();
+        let (health, answer) = match receive(self.request(&call)).await {
+            Ok(reply) => {
+                in_flight.answered(&call.method, call.path, reply.status);
+                self.note_budget(&reply);
+                self.judge(&call, reply)
+            }
+            Err((kind, cause)) => (Health::Failed, Err(ProviderError::new(kind, format!("{call}: {cause}")).into())),
+        };
         let pause = lock(&self.limiter).note(round, health, Instant::now());
-        answer.map_err(|mut failure| {
+        answer.map_err(|mut failure: ApiError| {
             failure.error.retry_after = (health != Health::Answered && !pause.is_zero()).then_some(pause);
             failure
         })
     }
 
-    async fn exchange(
-        &self,
-        method: &Method,
-        path: &str,
-        request: RequestBuilder,
-    ) -> (Health, Result<Answer, ApiError>) {
-        let what = format!("Hetzner API, {method} /{path}");
-        let in_flight = self.metrics.begin();
-        let (status, headers, body) = match receive(request).await {
-            Ok(received) => received,
-            Err((kind, cause)) => {
-                return (Health::Failed, Err(ProviderError::new(kind, format!("{what}: {cause}")).into()));
-            }
-        };
-        in_flight.answered(method, path, status);
-        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-        let number = |name: &str| header(name)?.parse::<u32>().ok();
+    fn request(&self, call: &Call) -> RequestBuilder {
+        let request = self.http.request(call.method.clone(), format!("{}/{}", self.endpoint, call.path));
+        let request = request.bearer_auth(self.token.expose_secret()).query(call.query);
+        call.body.into_iter().fold(request, RequestBuilder::json)
+    }
+
+    fn note_budget(&self, reply: &Reply) {
+        let number = |name| reply.header(name)?.parse::<u32>().ok();
         if let (Some(remaining), Some(limit)) = (number("ratelimit-remaining"), number("ratelimit-limit")) {
             lock(&self.limiter).note_budget(remaining, limit, Instant::now());
             self.metrics.budget.set(remaining.into());
         }
-        tracing::trace!(%method, path, status, "Hetzner answered");
-        if (200..300).contains(&status) {
-            return (Health::Answered, Ok(Answer(body)));
-        }
+    }
 
-        let complaint = serde_json::from_slice(&body).map(|refusal: wire::Refusal| refusal.error).unwrap_or_default();
-        let mut failure = ApiError::refusal(&what, status, complaint);
-        failure.error.message = failure.error.message.replace(self.token.expose_secret(), "[token]");
-        tracing::debug!(correlation_id = header("x-correlation-id"), "{failure}");
-        let health = match (failure.kind(), status) {
+    fn judge(&self, call: &Call, reply: Reply) -> (Health, Result<Answer, ApiError>) {
+        tracing::trace!(status = reply.status, "{call}");
+        if (200..300).contains(&reply.status) {
+            return (Health::Answered, Ok(Answer(reply.body)));
+        }
+        let mut complaint = serde_json::from_slice::<wire::Refusal>(&reply.body).unwrap_or_default().error;
+        // An error may quote what it refuses.
+        let user_data = call.body.and_then(|body| body["user_data"].as_str()).map(str::trim);
+        for secret in user_data.into_iter().chain([self.token.expose_secret()]).filter(|secret| secret.len() >= 8) {
+            complaint.message = complaint.message.replace(secret, "[secret]");
+        }
+        let failure = ApiError::refusal(&call.to_string(), reply.status, complaint);
+        tracing::debug!(correlation_id = reply.header("x-correlation-id"), "{failure}");
+        let health = match (failure.kind(), reply.status) {
             (ErrorKind::RateLimited, _) => Health::Throttled,
             (ErrorKind::OutcomeUnknown, 500..) => Health::Failed,
             _ => Health::Answered,
@@ -169,7 +193,7 @@ impl Api {
     }
 }
 
-async fn receive(request: RequestBuilder) -> Result<(u16, HeaderMap, Vec<u8>), (ErrorKind, String)> {
+async fn receive(request: RequestBuilder) -> Result<Reply, (ErrorKind, String)> {
     let broken = |error: reqwest::Error| {
         let kind = if error.is_connect() { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown };
         (kind, with_causes(&error.without_url()))
@@ -182,7 +206,7 @@ async fn receive(request: RequestBuilder) -> Result<(u16, HeaderMap, Vec<u8>), (
             return Err((ErrorKind::OutcomeUnknown, format!("the answer is longer than {MOST_ANSWER_MIB} MiB")));
         }
     }
-    Ok((response.status().as_u16(), std::mem::take(response.headers_mut()), body))
+    Ok(Reply { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), body })
 }
 
 fn with_causes(error: &(dyn Error + 'static)) -> String {

@@ -109,7 +109,7 @@ pub struct Action {
     pub error: Option<Complaint>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Refusal {
     pub error: Complaint,
 }

@@ -142,7 +142,10 @@ fn read_cluster_config(settings: &mut Settings, config: &mut Fields) {
 }
 
 fn read_pool(pool: &mut Pool, entry: &mut Fields) {
-    pool.cloud_init = Some(entry.value("cloudInit", "text").unwrap_or_default());
+    pool.cloud_init = entry.value("cloudInit", "text").or_else(|| {
+        entry.warning("cloudInit", "is empty: the servers will join only if their image makes them");
+        Some("".into())
+    });
     pool.images = entry.object("imagesForArch", read_images);
     pool.labels = entry.labels("labels");
     pool.server_labels = entry.labels("serverLabels");

@@ -36,15 +36,19 @@ impl<'a> Fields<'a> {
         };
         let mut fields = Self { path, unread, known: Vec::new(), findings };
         let result = read(&mut fields);
-        for key in fields.unread.keys() {
+        for key in std::mem::take(&mut fields.unread).keys() {
             let hint = near_match(key, fields.known.iter().copied());
-            fields.findings.warnings.push(format!("{}{key} is not a known key and is ignored{hint}", fields.path));
+            fields.warning(key, &format!("is not a known key and is ignored{hint}"));
         }
         result
     }
 
     pub fn problem(&mut self, name: &str, problem: &str) {
         self.findings.problems.push(format!("{}{name} {problem}", self.path));
+    }
+
+    pub fn warning(&mut self, name: &str, warning: &str) {
+        self.findings.warnings.push(format!("{}{name} {warning}", self.path));
     }
 
     fn take(&mut self, name: &'static str) -> Option<Value> {
