@@ -1,0 +1,114 @@
+//! Requests are scarce.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tidewater_hetzner_fake::{Refusal, Server};
+use tidewater_provider::{ErrorKind, Provider, Registry};
+
+use crate::scene::{Scene, assert_mentions, launch, launch_many};
+
+#[tokio::test]
+async fn a_burst_costs_about_one_request_a_server() {
+    let scene = Scene::new().await;
+    let provider = scene.started().await;
+    assert!(launch_many(&provider, 150).await.iter().all(Result::is_ok));
+    assert_eq!(provider.inventory().await.unwrap().instances.len(), 150);
+    let requests = scene.fake.requests().len();
+    println!("150 servers, start-up and two inventories: {requests} requests");
+    assert!(requests <= 175, "{requests}");
+}
+
+#[tokio::test]
+async fn an_idle_hundred_servers_cost_at_most_150_requests_an_hour() {
+    let scene = Scene::with(json!({"spreadServers": true})).await.pool("0:9:cax21:nbg1:arm", json!({}));
+    let network = Some(scene.fake.add_network("net", &["10.0.1.0/24"]));
+    let (firewall, key) = (scene.fake.add_firewall("wall"), scene.fake.add_ssh_key("ops"));
+    let scene = scene.set("HCLOUD_NETWORK", "net").set("HCLOUD_FIREWALL", firewall).set("HCLOUD_SSH_KEY", key);
+    for number in 0..100 {
+        let server = Server::new(&format!("old-{number}"), "cx33", "fsn1").in_pool("workers");
+        scene.fake.add_server(Server { network, ..server });
+    }
+    let provider = scene.started().await;
+
+    let hourly =
+        |requests: Vec<String>, interval: Duration| requests.len() as u64 * 3600u64.div_ceil(interval.as_secs());
+    let inventories = hourly(scene.requests_during(provider.inventory()).await, provider.inventory_interval(100));
+    let lookups = hourly(scene.requests_during(provider.groups()).await, provider.groups_interval());
+    println!("idle: {inventories} requests an hour for inventories, {lookups} for lookups");
+    assert!(inventories + lookups <= 150);
+}
+
+#[tokio::test]
+async fn an_outage_causes_no_storm_and_passes() {
+    for outage in [Refusal::rate_limited(), Refusal::unavailable(), Refusal::new(502, "", "<html>")] {
+        let scene = Scene::new().await;
+        let provider = scene.started().await;
+        scene.fake.faults(|faults| faults.outage = Some(outage));
+        let began = Instant::now();
+        let hammering = async {
+            for _ in 0..50 {
+                assert_eq!(provider.inventory().await.unwrap_err().kind, ErrorKind::RateLimited);
+            }
+        };
+        assert!(scene.requests_during(hammering).await.len() as u64 <= 2 + began.elapsed().as_secs());
+
+        scene.fake.faults(|faults| faults.outage = None);
+        while let Err(error) = launch(&provider, 1).await {
+            assert_eq!(error.kind, ErrorKind::RateLimited);
+            tokio::time::sleep(error.retry_after.unwrap()).await;
+        }
+        scene.assert_one_working_server();
+    }
+}
+
+#[tokio::test]
+async fn a_launch_under_way_waits_out_a_rate_limit() {
+    let scene = Scene::in_a_subnet().await;
+    scene.fake.faults(|faults| {
+        faults.refuse_once = ["/poweron", "/servers/actions"].map(|path| (path.into(), Refusal::rate_limited())).into();
+    });
+    launch(&scene.provider(), 1).await.unwrap();
+    scene.assert_one_working_server();
+}
+
+#[tokio::test]
+async fn a_reserve_is_left_for_the_projects_other_clients() {
+    let scene = Scene::new().await;
+    scene.fake.set_budget(400);
+    let provider = scene.started().await;
+    let mut listed = 0;
+    while provider.inventory().await.is_ok() {
+        listed += 1;
+    }
+    assert!(listed > 50 && scene.fake.budget() >= 325, "{listed} listings left {}", scene.fake.budget());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_api_that_never_answers_runs_into_a_deadline() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let scene = Scene::new().await.set("HCLOUD_ENDPOINT", format!("http://{}/v1", silent.local_addr().unwrap()));
+    let error = tokio::time::timeout(Duration::from_secs(90), scene.provider().groups()).await.unwrap().unwrap_err();
+    assert_eq!(error.kind, ErrorKind::RateLimited);
+}
+
+#[tokio::test]
+async fn two_accounts_report_their_metrics_side_by_side() {
+    let mut registry = Registry::default();
+    for name in ["first", "second"] {
+        let scene = Scene::new().await;
+        let provider = scene.provider();
+        provider.register_metrics(registry.sub_registry_with_label(("provider".into(), name.into())));
+        provider.terminate(&launch(&provider, 1).await.unwrap()).await.unwrap();
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+    let expected = [
+        r#"hcloud_api_requests_total{provider="first",api_endpoint="/servers",code="201",method="post"} 1"#,
+        r#"hcloud_api_requests_total{provider="second",api_endpoint="/servers",code="200",method="delete"} 1"#,
+        r#"hcloud_api_request_duration_seconds_count{provider="second",method="post"} 1"#,
+        r#"hcloud_api_in_flight_requests{provider="first"} 0"#,
+        r#"tidewater_api_budget_remaining{provider="second"} 359"#,
+    ];
+    assert_mentions(&text, &expected);
+}
