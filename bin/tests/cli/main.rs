@@ -1,6 +1,7 @@
 //! Runs the program as a user does, with no cluster.
 
 mod flags;
+mod manual;
 mod settings_file;
 
 use std::process::Command;

@@ -1,0 +1,66 @@
+# Prometheus alert rules. Load this file as it is, or set prometheusRule.enabled in the chart.
+groups:
+  - name: tidewater
+    rules:
+      - alert: TidewaterHasNoLeader
+        expr: absent(tidewater_leader == 1) unless on() (min(tidewater_dry_run) == 1)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of Tidewater leads, so no node is added or removed.
+          description: Read the pods' logs. Another autoscaler may hold the Lease.
+      - alert: TidewaterIsHalted
+        expr: tidewater_halted{cause!="paused"} == 1
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Tidewater has stopped scaling: {{ $labels.cause }}."
+          description: "`tidewater plan` gives the details."
+      - alert: TidewaterIsPaused
+        expr: tidewater_halted{cause="paused"} == 1
+        for: 4h
+        labels: { severity: warning }
+        annotations:
+          summary: Tidewater has been paused for four hours.
+          description: Take the annotation tidewater.dev/paused off the status ConfigMap to resume.
+      - alert: TidewaterCannotServePods
+        expr: sum without (outcome) (tidewater_pending_pods{outcome=~"unserved|blocked"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No node can be bought for {{ $value }} pending pods."
+          description: "`tidewater explain pod NAME` gives each group's reason."
+      - alert: TidewaterOfferingIsUnavailable
+        expr: tidewater_offering_held == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} cannot buy {{ $labels.offering }}: {{ $labels.cause }}."
+          description: Run `tidewater check`. If the type is sold out, give the pool fallbacks.
+      - alert: TidewaterServersDoNotJoin
+        expr: increase(cluster_autoscaler_failed_scale_ups_total{reason="timeout"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A server was bought and never became a node.
+          description: Check the pool's image, user data, network and firewall.
+      - alert: TidewaterDrainsFail
+        expr: increase(tidewater_aborted_removals_total{cause="failed"}[1h]) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: Removals keep being begun and undone.
+          description: Look at the ScaleDownFailed events.
+      - alert: TidewaterNearsItsPriceLimit
+        expr: tidewater_fleet_price_monthly > ignoring (currency) group_left () (0.9 * tidewater_fleet_price_limit_monthly)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The fleet costs over 90% of limits.max_monthly_price.
+          description: At the limit, pending pods buy nothing.
+      - alert: TidewaterApiBudgetIsLow
+        # The gauge is 0 until the first answer, and so on a standby.
+        expr: tidewater_api_budget_remaining < 500 and ignoring (provider) (tidewater_leader == 1)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The project of provider {{ $labels.provider }} has {{ $value }} API requests left."
+          description: The CSI driver and the cloud controller share that budget. Find which of them spends it.
