@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
-use crate::spelling;
+use crate::{flags, spelling};
 
 const PREFIX: &str = "TIDEWATER";
 /// After this many in one section, more would not help.
@@ -117,7 +117,8 @@ impl Origins {
             (Some(Origin::Variable(name)), _) => name.clone(),
             (None, Some(file)) if key.is_empty() => file.clone(),
             (None, Some(file)) => format!("{file}: {key}"),
-            (None, None) => key.to_owned(),
+            // A default that is at odds with another flag.
+            (None, None) => flags::setting(key).map_or_else(|| key.to_owned(), |flag| format!("--{flag}")),
         }
     }
 
@@ -152,9 +153,9 @@ impl Origins {
             let path: Vec<_> = error.path().iter().collect();
             let key = format!("{prefix}.{}", error.path()).trim_matches('.').to_owned();
             let message = error.inner().to_string();
-            if let (Some(Origin::Variable(_)), Some(value)) = (self.of(&key), find(section, &path))
-                && message.starts_with("invalid type")
-                && let Some(typed) = value.as_str().and_then(as_typed)
+            if message.starts_with("invalid type")
+                && let Some(value) = find(section, &path)
+                && let Some(typed) = retyped(value)
             {
                 *value = typed;
                 continue;
@@ -205,10 +206,16 @@ impl Origins {
     }
 }
 
-/// A variable's text as the truth value, number or JSON list that it spells.
-fn as_typed(text: &str) -> Option<Value> {
-    let typed = serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.to_lowercase()));
-    typed.ok().filter(|value: &Value| !value.is_string())
+/// Variables are always text, and templates write `"10"` or `10.0`. This is what such a value spells.
+fn retyped(value: &Value) -> Option<Value> {
+    let typed: Value = match value {
+        Value::String(text) => {
+            serde_json::from_str(text).or_else(|_| serde_json::from_str(&text.to_lowercase())).ok()?
+        }
+        Value::Number(number) if number.is_f64() => number.as_f64()?.to_string().parse::<i64>().ok()?.into(),
+        _ => return None,
+    };
+    (!typed.is_string() && !typed.is_null()).then_some(typed)
 }
 
 fn find<'a>(tree: &'a mut Value, path: &[&Segment]) -> Option<&'a mut Value> {

@@ -3,6 +3,8 @@
 pub(crate) mod file;
 mod layers;
 mod process;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;

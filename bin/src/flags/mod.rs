@@ -57,6 +57,12 @@ fn all() -> impl Iterator<Item = (&'static str, &'static Flag)> {
     rows.flat_map(|flag| flag.names.split(' ').map(move |name| (name, flag)))
 }
 
+/// The flag that sets a dotted key, if there is one.
+pub fn setting(key: &str) -> Option<&'static str> {
+    let sets_it = |flag: &Flag| matches!(flag.fate, Fate::Sets(set) | Fate::Converts(set, ..) if set == key);
+    all().find(|(_, flag)| sets_it(flag)).map(|(name, _)| name)
+}
+
 /// The settings flags of one command line.
 #[derive(Default)]
 pub struct Flags {
@@ -102,6 +108,12 @@ impl Flags {
         debug_assert!(all().any(|(known, _)| known == name), "--{name} is not in the table");
         self.given.get(name).map(|(_, value)| value)
     }
+}
+
+/// The names in the table.
+#[cfg(test)]
+pub fn every_name() -> Vec<&'static str> {
+    all().map(|(name, _)| name).collect()
 }
 
 /// The texts in a list.

@@ -72,6 +72,7 @@ fn a_bad_flag_is_named() {
         ("--max-drain-parallelism=-1", "--max-drain-parallelism: the number is out of range"),
         ("--cores-total=9:1", "--cores-total: the minimum is above the maximum"),
         ("--expander=least-wast", "--expander: unknown value \"least-wast\" (did you mean \"least-waste\"?)"),
+        ("--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline: must be shorter than the lease"),
         ("--expander=grpc", "--expander: the grpc expander is refused"),
         ("--capacity-quotas-enabled", "--capacity-quotas-enabled=true is refused"),
         ("--logtostderr=false --log-file=/x", "--logtostderr=false is refused"),

@@ -107,14 +107,14 @@ fn neither_output_nor_errors_quote_a_secret() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let clean = "dry_run: true\ndrain:\n  max_grace: 1m\n";
+    let clean = "dry_run: true\ndrain:\n  max_grace: 1m\nlog: {verbosity: 2}\n";
     let expected = settings(&mut config("a.yaml", clean).0);
     assert_eq!(expected["drain"]["max_grace"], "1m");
     for (name, text) in [
         ("a.yml", format!("\u{feff}{}", clean.replace('\n', "\r\n"))),
         ("settings", format!("---\n# nothing\n---\n{clean}limits:\n---\n")),
-        ("a.json", r#"{"dry_run": true, "drain": {"max_grace": "60s"}}"#.to_owned()),
-        ("A.TOML", "\u{feff}dry_run = true\r\ndrain.max_grace = '1m'".to_owned()),
+        ("a.json", r#"{"dry_run": "true", "drain": {"max_grace": "60s"}, "log": {"verbosity": 2.0}}"#.to_owned()),
+        ("A.TOML", "\u{feff}dry_run = true\r\ndrain.max_grace = '1m'\r\nlog.verbosity = '2'".to_owned()),
     ] {
         assert_eq!(settings(&mut config(name, &text).0), expected, "{text:?}");
     }
