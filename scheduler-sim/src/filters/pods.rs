@@ -1,5 +1,7 @@
 //! The filters that look at pods on other nodes too: topology spread and pod affinity.
 
+use std::borrow::Cow;
+
 use smol_str::{SmolStr, ToSmolStr};
 
 use super::Trial;
@@ -84,26 +86,36 @@ impl Trial<'_> {
         terms.find(|(_, id)| is_broken(**id)).map(|(term, _)| &**term)
     }
 
+    /// Other pods' anti-affinity terms that match the pod.
     #[inline]
-    fn repelling_term(&self) -> Option<&Term> {
+    fn repellers(&self) -> Cow<'_, [usize]> {
         let topology = &self.snapshot.topology;
-        let first_nearby = |ids: &[usize]| {
-            let mut repellers = ids.iter().map(|id| topology.repeller(*id));
-            repellers.find(|it| topology.count_at(it, self.id).is_some_and(|count| count > 0)).map(|it| &*it.subject)
-        };
         if self.probe.repellers_seen == topology.repeller_count() {
-            first_nearby(&self.probe.repellers)
+            Cow::Borrowed(&self.probe.repellers)
         } else {
-            first_nearby(&topology.repellers_matching(&self.probe.identity))
+            Cow::Owned(topology.repellers_matching(&self.probe.identity).into_vec())
         }
     }
 
     #[inline]
+    fn repelling_term(&self) -> Option<&Term> {
+        let topology = &self.snapshot.topology;
+        let is_near = |id: &&usize| topology.count_at(topology.repeller(**id), self.id).is_some_and(|count| count > 0);
+        self.repellers().iter().find(is_near).map(|id| &*topology.repeller(*id).subject)
+    }
+
+    #[inline]
     fn nominees_term(&self) -> Option<&Term> {
+        let topology = &self.snapshot.topology;
         let mut terms = self.nominees.iter().flat_map(|pod| &pod.shape.anti_affinity).map(|term| &**term);
-        terms.find(|term| {
+        let term = terms.find(|term| {
             self.node.labels.contains_key(&term.topology_key)
-                && term.pods.matches(&self.probe.identity, &self.snapshot.topology.namespaces)
-        })
+                && term.pods.matches(&self.probe.identity, &topology.namespaces)
+        })?;
+        // The scheduler decides whether this filter has anything to do before it adds nominated pods.
+        let runs = !self.shape.affinity.is_empty()
+            || !self.shape.anti_affinity.is_empty()
+            || self.repellers().iter().any(|id| !topology.repeller(*id).counts.by_domain.is_empty());
+        runs.then_some(term)
     }
 }

@@ -40,7 +40,11 @@ impl Assumed {
         self.taken.contains(volume)
     }
 
+    /// The first choice for a claim stands.
     pub(super) fn choose(&mut self, subject: Subject, choice: Choice) {
+        if self.choices.contains(&subject) {
+            return;
+        }
         if let Choice::Volume(name) = &choice {
             self.taken.insert(name.clone(), ());
         }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use super::claim::{Unbound, distinct_claims};
+use super::claim::Unbound;
 use super::volume::Volume;
 use super::{Assumed, Choice, Need, State, Storage};
 use crate::rejection::{Reason, forbid, require};
@@ -34,7 +34,7 @@ impl Storage {
 
     /// Gives the pod's unbound claims what the scheduler would give them on this node.
     pub fn assume(&mut self, pod: &Pod, id: NodeId, node: &Node) {
-        let (claims, needs): (Vec<_>, Vec<_>) = distinct_claims(pod).map(|it| (it, Need::exact(pod, it))).unzip();
+        let needs: Vec<_> = pod.claims.iter().map(|claim| Need::exact(pod, claim)).collect();
         let undecided = needs.iter().filter_map(|need| match self.state(need) {
             Ok(State::Unbound(claim)) if claim.selected_node.is_none() => Some((claim, None)),
             _ => None,
@@ -44,7 +44,7 @@ impl Storage {
         let choices: Vec<_> = matches
             .into_iter()
             .filter_map(|(unbound, volume)| {
-                let claim = claims.iter().find(|claim| claim.volume == unbound.need.volume)?;
+                let claim = pod.claims.iter().find(|claim| claim.volume == unbound.need.volume)?;
                 let choice =
                     volume.map_or_else(|| Choice::Node(node.name.clone()), |it| Choice::Volume(it.name().clone()));
                 Some((Assumed::subject(pod, claim, id), choice))

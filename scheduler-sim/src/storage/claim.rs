@@ -1,5 +1,6 @@
 //! Claims, and the state that the scheduler finds them in.
 
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 use tidewater_base::Quantity;
 
@@ -137,13 +138,17 @@ impl Need {
 impl Storage {
     /// The pod's needs, as anonymous as they can be.
     pub fn needs(&self, pod: &Pod) -> Vec<Need> {
-        let anonymous = |mut need: Need| {
-            if let Some(request) = self.private_request(&need, pod) {
+        // The scheduler looks for a volume for each mention of a claim, but counts the claim once against limits.
+        let mut mentions = FxHashMap::<&Key, usize>::default();
+        pod.claims.iter().for_each(|claim| *mentions.entry(&claim.key).or_default() += 1);
+        let need = |claim: &PodClaim| {
+            let mut need = Need::exact(pod, claim);
+            if let Some(request) = self.private_request(&need, pod).filter(|_| mentions[&claim.key] == 1) {
                 need.source = Source::Own(request.clone());
             }
             need
         };
-        distinct_claims(pod).map(|claim| anonymous(Need::exact(pod, claim))).collect()
+        pod.claims.iter().map(need).collect()
     }
 
     fn private_request<'a>(&'a self, need: &'a Need, pod: &Pod) -> Option<&'a Shared<Request>> {
@@ -206,10 +211,4 @@ impl Storage {
     pub fn is_exclusive(&self, key: &Key) -> bool {
         self.claim(key).is_some_and(|claim| claim.request.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"))
     }
-}
-
-/// A pod may mount one claim as several volumes.
-pub(super) fn distinct_claims(pod: &Pod) -> impl Iterator<Item = &PodClaim> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    pod.claims.iter().filter(move |claim| pod.claims.len() == 1 || seen.insert(&claim.key))
 }

@@ -107,7 +107,8 @@ impl Storage {
     }
 
     fn driver_for(&self, plugin: InTree, node: &Node) -> Option<&'static str> {
-        self.is_migrated(plugin, node).then(|| plugin.driver())
+        // For counting, the scheduler asks the CSINode about this one plugin only.
+        (plugin != InTree::Portworx || self.is_migrated(plugin, node)).then(|| plugin.driver())
     }
 
     fn attached<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = Attachable<'a>> {

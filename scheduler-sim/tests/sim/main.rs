@@ -1,0 +1,14 @@
+//! Examples and properties of the simulator. Its agreement with the real scheduler is tested in the `tests` crate.
+
+mod affinity;
+mod build;
+mod classes;
+mod feed;
+mod generate;
+mod nodes;
+mod pinned;
+mod properties;
+mod requests;
+mod spread;
+mod volumes;
+mod wire;
