@@ -149,7 +149,8 @@ pub enum Rejection {
     SpreadLabel(SmolStr),
     /// The node's domain is too far ahead of the emptiest.
     #[error(
-        "would make {pods} matching pods in this {topology_key} against {minimum} in the emptiest, with maxSkew {max_skew}"
+        "would make {pods} matching pods in this {topology_key} against {minimum} in the emptiest, \
+         with maxSkew {max_skew}"
     )]
     Skew {
         /// The label that the pod is spread over.

@@ -118,6 +118,11 @@ impl Pod {
         self.shape.priority
     }
 
+    /// Whether the scheduler may evict pods of lower priority to make room for it.
+    pub fn may_preempt(&self) -> bool {
+        self.shape.preempts
+    }
+
     /// How long it may take to stop.
     pub fn grace_seconds(&self) -> i64 {
         self.conduct.grace_seconds

@@ -80,18 +80,17 @@ impl InTree {
         let driver_key = self.zone_key()?;
         let mut affinity = volume.spec.node_affinity.required.clone().unwrap_or_default();
         let terms = &mut affinity.node_selector_terms;
-        let tested = |key: &&str| terms.iter().flat_map(|term| &term.match_expressions).any(|it| it.key == *key);
-        let labelled = |key: &&str| volume.metadata.labels.contains_key(key);
-        let zone_key = if let Some(key) = [ZONE, BETA_ZONE].into_iter().find(tested) {
-            rename(terms, key, driver_key);
-            key
-        } else {
-            let key = [ZONE, BETA_ZONE].into_iter().find(labelled)?;
-            let zones = wire::Requirement::new(driver_key, "In", volume.metadata.labels.get(key)?.split("__"));
+        let tests = || terms.iter().flat_map(|term| &term.match_expressions);
+        let labels = &volume.metadata.labels;
+        let tested = [ZONE, BETA_ZONE].into_iter().find(|key| tests().any(|test| test.key == *key));
+        let zone_key = tested.or_else(|| [ZONE, BETA_ZONE].into_iter().find(|key| labels.contains_key(key)))?;
+        if tests().any(|test| test.key == zone_key && !test.values.is_empty()) {
+            rename(terms, zone_key, driver_key);
+        } else if let Some(zones) = labels.get(zone_key) {
+            let zones = wire::Requirement::new(driver_key, "In", zones.split("__"));
             terms.resize_with(terms.len().max(1), Default::default);
             terms.iter_mut().for_each(|term| term.match_expressions.push(zones.clone()));
-            key
-        };
+        }
         if zone_key == BETA_ZONE {
             rename(terms, BETA_REGION, REGION);
         }

@@ -15,16 +15,18 @@ impl Snapshot {
     /// for nodes that do not exist are listed too.
     ///
     /// A label for which `is_shared(key, value)` holds singles out nothing, even if one node has it today. The standard
-    /// zone and region labels are always shared.
+    /// zone and region labels are shared too. But for a volume without a CSI or cloud driver, such as a `local` or
+    /// `hostPath` one, no label is: it lives on one machine whatever its affinity says.
     ///
     /// A volume that names several existing nodes is pinned to none of them while a pod uses it, since that pod keeps
     /// one alive. Otherwise it is pinned to the last by name, so that they are not all removed together.
     pub fn pinned_volumes(&self, is_shared: impl Fn(&str, &str) -> bool) -> BTreeMap<SmolStr, Vec<SmolStr>> {
         let is_shared = |key: &str, value: &str| ZONE_KEYS.contains(&key) || is_shared(key, value);
-        let mut finder =
-            Finder { snapshot: self, is_shared, holders: FxHashMap::default(), terms: FxHashMap::default() };
+        let mut for_drivers = Finder::new(self, &is_shared);
+        let mut for_local = Finder::new(self, &|_, _| false);
         let mut pinned = BTreeMap::<SmolStr, Vec<SmolStr>>::new();
         for volume in self.storage.volumes.values() {
+            let finder = if volume.has_driver() { &mut for_drivers } else { &mut for_local };
             for node in finder.nodes_of(volume).unwrap_or_default() {
                 pinned.entry(node.clone()).or_default().push(volume.name().clone());
             }
@@ -37,15 +39,21 @@ impl Snapshot {
 /// Node names, or `None` where other nodes would do as well.
 type Names<'a> = Option<Vec<&'a SmolStr>>;
 
-struct Finder<'a, F> {
+type IsShared<'a> = &'a dyn Fn(&str, &str) -> bool;
+
+struct Finder<'a> {
     snapshot: &'a Snapshot,
-    is_shared: F,
+    is_shared: IsShared<'a>,
     /// The nodes by label key and value, for the keys that have come up.
     holders: FxHashMap<&'a str, FxHashMap<&'a str, Vec<&'a Node>>>,
     terms: FxHashMap<&'a NodeTerm, Names<'a>>,
 }
 
-impl<'a, F: Fn(&str, &str) -> bool> Finder<'a, F> {
+impl<'a> Finder<'a> {
+    fn new(snapshot: &'a Snapshot, is_shared: IsShared<'a>) -> Self {
+        Self { snapshot, is_shared, holders: FxHashMap::default(), terms: FxHashMap::default() }
+    }
+
     fn nodes_of(&mut self, volume: &'a Volume) -> Names<'a> {
         let mut names = Vec::<&SmolStr>::new();
         for term in volume.affinity.terms()? {

@@ -9,7 +9,7 @@ use super::{
 use crate::Key;
 
 macro_rules! kinds {
-    ($($variant:ident($view:ty): $name:literal, $group:literal, $plural:literal, namespaced: $namespaced:literal;)*) => {
+    ($($variant:ident($view:ty): $name:literal, $group:literal, $plural:literal, namespaced: $scoped:literal;)*) => {
         /// A kind of API object.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind {
@@ -44,7 +44,7 @@ macro_rules! kinds {
 
             /// Whether its objects live in namespaces.
             pub fn namespaced(self) -> bool {
-                match self { $(Self::$variant => $namespaced,)* }
+                match self { $(Self::$variant => $scoped,)* }
             }
 
             /// Decodes an object of this kind, such as a list's item, which does not say its kind itself.

@@ -34,6 +34,8 @@ views! {
         priority: i32,
         /// The priority class.
         priority_class_name: SmolStr,
+        /// `Never`, or empty or `PreemptLowerPriority`.
+        preemption_policy: SmolStr,
         /// Absent means 30.
         termination_grace_period_seconds: Option<i64>,
         /// Its containers.

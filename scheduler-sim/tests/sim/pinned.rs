@@ -12,6 +12,7 @@ fn pinned_to(affinity: Value, more: &[Value]) -> String {
     let a = node("a").label(OWN_KEY, "id-a").label(ZONE, "1").label(LOCATION, "fsn1").label("rack", "r1");
     let b = node("b").label(OWN_KEY, "id-b").label("rack", "r1").label("raid", "yes");
     let data = volume("data", affinity).with("spec.claimRef", json!({"namespace": "shop", "name": "data"}));
+    let data = data.with("spec.csi.driver", "disk");
     let pinned = cluster([&[a, b, data], more].concat()).pinned_volumes(|key, _| key == LOCATION);
     assert!(pinned.values().all(|volumes| *volumes == ["data"]));
     pinned.keys().map(|node| node.as_str()).collect::<Vec<_>>().join(" ")
@@ -39,6 +40,12 @@ fn a_shared_label_does_not_pin_even_if_one_node_has_it() {
     for affinity in [one_of(ZONE, &["1"]), one_of(LOCATION, &["fsn1"]), one_of("rack", &["r1"]), Value::Null] {
         assert_eq!(pinned_to(affinity.clone(), &[]), "", "{affinity}");
     }
+}
+
+#[test]
+fn a_volume_without_a_driver_is_on_the_only_node_of_its_zone() {
+    let snapshot = cluster([node("a").label(ZONE, "1"), node("b"), volume("data", one_of(ZONE, &["1"]))]);
+    assert_eq!(snapshot.pinned_volumes(|_, _| true).keys().collect::<Vec<_>>(), ["a"]);
 }
 
 #[test]

@@ -174,8 +174,14 @@ fn with_siblings(mut manifests: Vec<Value>) -> Vec<Value> {
     manifests
 }
 
+/// A failure prints its seed, and a smaller seed is no simpler case.
+fn config() -> ProptestConfig {
+    let base = ProptestConfig::with_cases(32);
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), max_shrink_iters: 0, failure_persistence: None, ..base }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn simulating_equals_rebuilding(seed: u64) {
@@ -207,7 +213,8 @@ proptest! {
         let old_probes = probe_all(&mut snapshot, &pods);
         let (fork, fork_view) = (snapshot.clone(), view(&snapshot, &old_probes));
 
-        let mut changes: Vec<_> = before.keys().map(|key| (key, None)).chain(after.iter().map(|(key, it)| (key, Some(it)))).collect();
+        let deletions = before.keys().map(|key| (key, None));
+        let mut changes: Vec<_> = deletions.chain(after.iter().map(|(key, it)| (key, Some(it)))).collect();
         Rng::with_seed(seed).shuffle(&mut changes);
         let mut objects = before.clone();
         for (key, object) in changes {

@@ -79,7 +79,9 @@ impl RealScheduler {
             "leaderElection": {"leaderElect": false},
             "podInitialBackoffSeconds": 3600,
             "podMaxBackoffSeconds": 3600,
-            "extenders": [{"urlPrefix": self.extender_url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "2m"}],
+            "extenders": [
+                {"urlPrefix": self.extender_url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "2m"},
+            ],
         });
         let mut command = KUBERNETES.require().expect("the programs were found before").command("kube-scheduler");
         command.env_clear().arg("--secure-port=0").arg("--config");

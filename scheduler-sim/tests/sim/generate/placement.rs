@@ -39,7 +39,8 @@ impl Writer {
         if key.is_null() || self.chance(50) {
             json!({"key": key, "operator": "Exists", "effect": effect})
         } else {
-            json!({"key": key, "operator": self.maybe(50, &["Equal"]), "value": self.maybe(70, &["x", "y"]), "effect": effect})
+            let (operator, value) = (self.maybe(50, &["Equal"]), self.maybe(70, &["x", "y"]));
+            json!({"key": key, "operator": operator, "value": value, "effect": effect})
         }
     }
 
@@ -51,7 +52,8 @@ impl Writer {
                 field["values"] = json!([writer.node_name()]);
                 field
             });
-            json!({"matchExpressions": writer.several(&[0, 1, 1, 1, 1, 2], Self::node_requirement), "matchFields": fields})
+            let expressions = writer.several(&[0, 1, 1, 1, 1, 2], Self::node_requirement);
+            json!({"matchExpressions": expressions, "matchFields": fields})
         });
         json!({"nodeSelectorTerms": terms})
     }
@@ -59,7 +61,8 @@ impl Writer {
     fn node_requirement(&mut self) -> Value {
         match self.rng.u8(..4) {
             0 => {
-                json!({"key": "cores", "operator": self.pick(&["Gt", "Lt"]), "values": [self.pick(&["4", "7", "08", "few"])]})
+                let (operator, bound) = (self.pick(&["Gt", "Lt"]), self.pick(&["4", "7", "08", "few"]));
+                json!({"key": "cores", "operator": operator, "values": [bound]})
             }
             1 => self.requirement(ZONE, &ZONES),
             2 => self.requirement("rack", &["", "r1", "r2"]),

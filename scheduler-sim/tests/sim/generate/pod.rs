@@ -59,7 +59,8 @@ impl Writer {
         let mut container = |writer: &mut Self, restart_policy: Value| {
             made += 1;
             let resources = if hungry { writer.large_resources() } else { writer.small_resources() };
-            json!({"name": format!("c{made}"), "image": "none", "resources": resources, "restartPolicy": restart_policy})
+            let name = format!("c{made}");
+            json!({"name": name, "image": "none", "resources": resources, "restartPolicy": restart_policy})
         };
         let containers = self.several(&[1, 1, 1, 2], |writer| container(writer, Value::Null));
         let init_containers = self.several(&[0, 0, 0, 1, 2, 3], |writer| {
@@ -112,7 +113,7 @@ impl Writer {
             json!({"type": "PodResizePending", "status": "True", "reason": self.pick(&["Infeasible", "Deferred"])});
         json!({
             "phase": "Running",
-            "conditions": self.chance(60).then(|| [pending]),
+            "conditions": self.chance(60).then_some([pending]),
             "containerStatuses": containers,
             "initContainerStatuses": init_containers,
         })

@@ -113,7 +113,8 @@ impl Writer {
         }
         self.add("v1", "PersistentVolume", claim, volume);
         if self.chance(30) {
-            let spec = json!({"attacher": DISK_DRIVER, "nodeName": self.node_name(), "source": {"persistentVolumeName": claim}});
+            let source = json!({"persistentVolumeName": claim});
+            let spec = json!({"attacher": DISK_DRIVER, "nodeName": self.node_name(), "source": source});
             self.add(STORAGE, "VolumeAttachment", claim, json!({"spec": spec}));
         }
     }
