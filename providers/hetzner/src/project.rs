@@ -99,7 +99,8 @@ impl Project {
         let architecture = shape.architecture;
         let key = settings.image_of(pool, architecture).map(|reference| (reference.clone(), architecture));
         let found = key.and_then(|key| self.images.get(&key)).ok_or_else(|| {
-            format!("no image is set for {architecture}: set imagesForArch.{architecture}, HCLOUD_IMAGE or images.{architecture}")
+            let keys = format!("imagesForArch.{architecture}, HCLOUD_IMAGE or images.{architecture}");
+            format!("no image is set for {architecture}: set {keys}")
         })?;
         found.as_ref().map_err(Clone::clone)
     }

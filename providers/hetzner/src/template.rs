@@ -12,6 +12,7 @@ const MIB: f64 = (1u64 << 20) as f64;
 const GIB: f64 = (1u64 << 30) as f64;
 const CSI_DRIVER: &str = "csi.hetzner.cloud";
 const CSI_LOCATION: &str = "csi.hetzner.cloud/location";
+const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
 const VOLUMES_PER_SERVER: u32 = 16;
 
 pub fn node_template(settings: &Settings, pool: &Pool, name: &str, shape: &ServerType, location: &str) -> NodeTemplate {
@@ -40,7 +41,7 @@ pub fn node_template(settings: &Settings, pool: &Pool, name: &str, shape: &Serve
     NodeTemplate {
         taints: pool.taints.clone(),
         volume_limits: BTreeMap::from([(CSI_DRIVER.to_owned(), VOLUMES_PER_SERVER)]),
-        placement_labels: vec![CSI_LOCATION.to_owned(), POOL_LABEL.to_owned()],
+        placement_labels: [CSI_LOCATION, PROVIDED_BY, POOL_LABEL].map(str::to_owned).into(),
         ..template
     }
 }
@@ -52,7 +53,7 @@ fn cloud_labels(settings: &Settings, pool: &Pool, server_type: &str, location: &
         ("beta.kubernetes.io/instance-type", server_type),
         ("topology.kubernetes.io/region", location),
         ("failure-domain.beta.kubernetes.io/region", location),
-        ("instance.hetzner.cloud/provided-by", "cloud"),
+        (PROVIDED_BY, "cloud"),
         (CSI_LOCATION, location),
         // Only user data can set this one, but Cluster Autoscaler's users select on it.
         (POOL_LABEL, &pool.name),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use tidewater_provider::{GroupOptions, Headroom, Quantity, Taint};
 
 use super::{Reference, is_default};
@@ -67,7 +67,7 @@ pub struct Pool {
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     /// The taints that the user data gives the Node.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "strictly")]
     pub taints: Vec<Taint>,
     /// Labels for the Hetzner server.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -79,8 +79,15 @@ pub struct Pool {
     #[serde(default, skip_serializing_if = "is_default")]
     pub headroom: Headroom,
     /// Thresholds and timers that differ for this pool.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "strictly")]
     pub options: GroupOptions,
+}
+
+/// Refuses unknown keys in types that skip them elsewhere, such as in Kubernetes' objects.
+fn strictly<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    let mut unknown = None;
+    let value = serde_ignored::deserialize(deserializer, |path| unknown = Some(path.to_string()))?;
+    unknown.map_or(Ok(value), |key| Err(de::Error::custom(format!("unknown field `{key}`"))))
 }
 
 /// Which server types a pool may choose from. What is left out allows any.

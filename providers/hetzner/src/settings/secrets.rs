@@ -93,9 +93,9 @@ impl Settings {
 fn user_data_of(pool: &Pool, otherwise: Option<&SecretString>) -> Result<SecretString, String> {
     let own = inline_or_file(&pool.cloud_init, pool.cloud_init_file.as_deref())?;
     let data = own.or_else(|| otherwise.cloned()).ok_or(
-        "it has no user data, so its servers would never join: set HCLOUD_CLUSTER_CONFIG, HCLOUD_CLUSTER_CONFIG_FILE or \
-         HCLOUD_CLOUD_INIT beside --nodes, or cloud_init_file in a settings file (cloud_init = \"\" if the image joins \
-         by itself)",
+        "it has no user data, so its servers would never join: set HCLOUD_CLUSTER_CONFIG, HCLOUD_CLUSTER_CONFIG_FILE \
+         or HCLOUD_CLOUD_INIT beside --nodes, or cloud_init_file in a settings file (cloud_init = \"\" if the image \
+         joins by itself)",
     )?;
     match data.expose_secret().len() {
         ..=MOST_USER_DATA_BYTES => Ok(data),

@@ -66,7 +66,10 @@ async fn a_template_has_every_label_of_a_real_node() {
     });
     assert_eq!(json!(template.labels), expected);
     assert_eq!(template.taints, [Taint::new("ci", "", Effect::NoSchedule)]);
-    assert_eq!(template.placement_labels, ["csi.hetzner.cloud/location", "hcloud/node-group"]);
+    assert_eq!(
+        template.placement_labels,
+        ["csi.hetzner.cloud/location", "instance.hetzner.cloud/provided-by", "hcloud/node-group"]
+    );
 
     let without_zones = groups(&scene.set("HCLOUD_INSTANCES_ZONE_LABEL_ENABLED", false)).await;
     assert!(without_zones[0].offerings[0].template.labels.keys().all(|key| !key.ends_with("/zone")));

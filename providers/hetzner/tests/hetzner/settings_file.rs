@@ -58,7 +58,12 @@ fn the_manuals_example_is_valid() {
 
 #[test]
 fn an_unknown_key_is_an_error() {
-    for (text, key) in [("firewall = 'a'".to_owned(), "firewall"), (format!("{WORKERS}spread = true"), "spread")] {
+    for (text, key) in [
+        ("firewall = 'a'".to_owned(), "firewall"),
+        (format!("{WORKERS}spread = true"), "spread"),
+        (format!("{WORKERS}options = {{ unneeded = '1m' }}"), "unneeded"),
+        (format!("{WORKERS}taints = [{{ key = 'a', vaule = 'b', effect = 'NoSchedule' }}]"), "vaule"),
+    ] {
         assert_mentions(&toml::from_str::<Settings>(&text).unwrap_err().to_string(), &["unknown field", key]);
     }
 }
