@@ -5,6 +5,13 @@ use smol_str::SmolStr;
 use super::volume::{BETA_REGION, BETA_ZONE, REGION, ZONE};
 use crate::wire;
 
+/// The fields that a pod's volume and a PersistentVolume both have, in the order of [`InTree::ALL`].
+macro_rules! sources {
+    ($it:ident) => {
+        [&$it.aws_elastic_block_store, &$it.gce_persistent_disk, &$it.azure_disk, &$it.cinder, &$it.portworx_volume]
+    };
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum InTree {
     Ebs,
@@ -21,24 +28,12 @@ impl InTree {
         Self::ALL.into_iter().find(|plugin| plugin.names().0 == name)
     }
 
-    pub fn of_pod_volume(it: &wire::PodVolume) -> Option<(Self, &wire::Disk)> {
-        Self::first([
-            &it.aws_elastic_block_store,
-            &it.gce_persistent_disk,
-            &it.azure_disk,
-            &it.cinder,
-            &it.portworx_volume,
-        ])
+    pub fn of_pod_volume(volume: &wire::PodVolume) -> Option<(Self, &wire::Disk)> {
+        Self::first(sources!(volume))
     }
 
-    pub fn of_volume(it: &wire::VolumeSpec) -> Option<(Self, &wire::Disk)> {
-        Self::first([
-            &it.aws_elastic_block_store,
-            &it.gce_persistent_disk,
-            &it.azure_disk,
-            &it.cinder,
-            &it.portworx_volume,
-        ])
+    pub fn of_volume(volume: &wire::VolumeSpec) -> Option<(Self, &wire::Disk)> {
+        Self::first(sources!(volume))
     }
 
     fn first(sources: [&Option<Box<wire::Disk>>; 5]) -> Option<(Self, &wire::Disk)> {
