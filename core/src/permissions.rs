@@ -153,3 +153,48 @@ impl Needs {
         }));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Clock;
+    use crate::cluster::MemoryCluster;
+
+    async fn without(denied: &[(&str, &str)], settings: &Settings) -> Vec<Missing> {
+        let cluster = MemoryCluster::new(Clock::system());
+        denied.iter().for_each(|(verb, resource)| cluster.deny(verb, resource));
+        missing(&cluster, settings).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn each_is_named_with_whether_it_is_required() {
+        let denied = [("watch", "volumeattachments"), ("create", "pods/eviction"), ("update", "leases")];
+        let missing = without(&denied, &Settings::default()).await;
+        let named: Vec<_> = missing.iter().map(|each| (each.permission.to_string(), each.required)).collect();
+        let expected = [
+            ("watch volumeattachments.storage.k8s.io", false),
+            ("create pods/eviction", true),
+            ("update leases.coordination.k8s.io \"cluster-autoscaler\" in namespace kube-system", true),
+        ];
+        assert_eq!(named, expected.map(|(name, required)| (name.to_owned(), required)));
+        assert!(!may_watch(&missing, Kind::VolumeAttachment) && may_watch(&missing, Kind::Pod));
+    }
+
+    #[tokio::test]
+    async fn what_is_turned_off_needs_no_permission() {
+        let mut settings = Settings::default();
+        settings.scale_down.enabled = false;
+        settings.leader_election.enabled = false;
+        settings.reporting.write_status = false;
+        let denied = [("create", "pods/eviction"), ("create", "leases"), ("list", "configmaps")];
+        assert_eq!(without(&denied, &settings).await, []);
+        settings.scale_up.expanders = vec![ExpanderName::Priority];
+        assert!(matches!(without(&denied, &settings).await[..], [Missing { required: true, .. }]));
+    }
+
+    #[test]
+    fn a_dry_run_only_reads() {
+        let used = used(&Settings { dry_run: true, ..Settings::default() });
+        assert!(!used.is_empty() && used.iter().all(|need| ["get", "list", "watch"].contains(&need.permission.verb)));
+    }
+}

@@ -11,6 +11,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
+#[cfg(test)]
+pub(crate) use self::kube::script;
 pub use self::kube::{KubeCluster, client};
 pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;

@@ -84,7 +84,7 @@ impl Events {
         match &plan.halt {
             Some(halt @ Halt::Unhealthy { .. }) => {
                 let draft = Draft { about: About::Status, reason: "ClusterUnhealthy", warning: true, lane: Lane::Bulk };
-                self.offer(&draft, || format!("nothing is bought or removed while {halt}"));
+                self.offer(&draft, || verdicts::halted(halt));
             }
             Some(_) => {}
             None => {

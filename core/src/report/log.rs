@@ -84,7 +84,7 @@ impl Log {
             return;
         }
         match halt {
-            Some(halt) => warn!(event = "halted", "nothing is bought or removed while {halt}"),
+            Some(halt) => warn!(event = "halted", "{}", verdicts::halted(halt)),
             None => info!(event = "resumed", "scaling goes on"),
         }
         self.halt = halt.cloned();

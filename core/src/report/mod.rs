@@ -9,6 +9,8 @@ mod metrics;
 mod outbox;
 mod status;
 mod store;
+#[cfg(test)]
+mod tests;
 mod verdicts;
 
 use std::sync::Arc;

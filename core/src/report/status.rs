@@ -29,7 +29,7 @@ impl Status {
         let growing = !plan.purchases.is_empty() || plan.groups.iter().any(|group| is_growing(&group.nodes));
         let cluster = [health, json!({"status": activity(growing)}), scale_down(nodes)];
         let groups = plan.groups.iter().map(|group| (Some(group.name.clone()), group_conditions(group, plan)));
-        let message = plan.halt.as_ref().map(|halt| format!("nothing is bought or removed while {halt}"));
+        let message = plan.halt.as_ref().map(super::verdicts::halted);
         Self { message, conditions: groups.chain([(None, cluster)]).collect() }
     }
 }

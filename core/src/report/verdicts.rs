@@ -1,9 +1,13 @@
-//! Why pods stay pending, short enough for an event or a log line.
+//! Why nothing is done, short enough for an event or a log line.
 
-use crate::plan::{Obstacle, Outcome, PendingPods, counted};
+use crate::plan::{Halt, Obstacle, Outcome, PendingPods, counted};
 
 const MOST_CAUSES: usize = 5;
 const MOST_NAMES: usize = 3;
+
+pub(super) fn halted(halt: &Halt) -> String {
+    format!("nothing is bought or removed while {halt}")
+}
 
 /// Whether no purchase will come for these pods until something changes.
 pub(super) fn is_stuck(pods: &PendingPods) -> bool {

@@ -4,3 +4,4 @@
 
 mod clouds;
 mod harness;
+mod kube_cluster;

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use futures::{AsyncBufRead, AsyncReadExt};
+use futures::{AsyncBufRead, AsyncBufReadExt};
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, IgnoredAny};
@@ -175,11 +175,19 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
     /// At least doubles what is unread, so that a large object is tried only a few times.
     async fn read_more(&mut self) -> Result<(), Failure> {
         self.buffer.drain(..std::mem::take(&mut self.position));
-        let wanted = self.buffer.len().max(READ_AHEAD);
-        let mut part = (&mut self.body).take(wanted as u64);
-        let read = within(PATIENCE, async { Ok(part.read_to_end(&mut self.buffer).await?) }).await?;
-        self.ended = read < wanted;
-        Ok(())
+        let wanted = self.buffer.len() + self.buffer.len().max(READ_AHEAD);
+        within(PATIENCE, async {
+            // Not `read_to_end`, which zeroes the whole buffer again for every chunk that it has to wait for.
+            while !self.ended && self.buffer.len() < wanted {
+                let chunk = self.body.fill_buf().await?;
+                let length = chunk.len().min(wanted - self.buffer.len());
+                self.buffer.extend_from_slice(&chunk[..length]);
+                self.body.consume_unpin(length);
+                self.ended = length == 0;
+            }
+            Ok(())
+        })
+        .await
     }
 }
 

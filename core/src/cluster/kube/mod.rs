@@ -3,6 +3,10 @@
 mod http;
 mod list;
 mod objects;
+#[cfg(test)]
+pub(crate) mod script;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::future::ready;

@@ -223,3 +223,6 @@ impl From<ClusterError> for Setback {
 async fn within(limit: Duration, attempt: impl Future<Output = Result<(), Setback>>) -> Result<(), Setback> {
     timeout(limit, attempt).await.map_err(|_| ClusterError::Failed("the API server did not answer in time".into()))?
 }
+
+#[cfg(test)]
+mod tests;
