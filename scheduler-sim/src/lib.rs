@@ -27,9 +27,11 @@
 
 mod collections;
 mod filters;
+pub mod fit;
 mod key;
 mod labels;
 mod model;
+pub mod packing;
 mod probe;
 mod rejection;
 mod resources;

@@ -79,7 +79,27 @@ impl Resources {
         [("cpu", self.cpu), ("memory", self.memory), (EPHEMERAL, self.ephemeral), ("pods", self.pods)]
             .into_iter()
             .filter(|(_, amount)| *amount != 0)
-            .chain(self.other.0.iter().map(|(name, amount)| (name.as_str(), *amount)))
+            .chain(self.extended())
+    }
+
+    /// The extended resources and huge pages.
+    #[inline]
+    pub fn extended(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.other.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+    }
+
+    /// A rough size for ordering, in millicores: the cpu, or the memory at two GiB a core if that is more.
+    pub fn bulk(&self) -> i64 {
+        self.cpu.max(self.memory >> 21)
+    }
+
+    /// The largest share of `whole` that any of these amounts is, among the resources that `whole` has.
+    #[inline]
+    pub fn dominant_share(&self, whole: &Self) -> f64 {
+        let share = |part: i64, whole: i64| if whole > 0 { part as f64 / whole as f64 } else { 0.0 };
+        let common = (share(self.cpu, whole.cpu).max(share(self.memory, whole.memory)))
+            .max(share(self.pods, whole.pods).max(share(self.ephemeral, whole.ephemeral)));
+        self.extended().fold(common, |most, (name, amount)| most.max(share(amount, whole.get(name))))
     }
 
     /// Adds `other`, saturating.

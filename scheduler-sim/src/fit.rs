@@ -1,0 +1,106 @@
+//! Trying node groups against the pending pods, side by side.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Handler, Message, MessageResult, SyncArbiter, SyncContext};
+
+use crate::Resources;
+use crate::packing::{Blank, Menu, Packer};
+
+/// A question: what would new nodes of one kind take?
+pub struct Trial {
+    /// Where packing stands. The trial works on a fork.
+    pub packer: Arc<Packer>,
+    /// The kind of node.
+    pub blank: Arc<Blank>,
+    /// The pods that it may take. [`Menu::first`] holds for the first node alone.
+    pub menu: Menu,
+    /// The most nodes to add.
+    pub most_nodes: u32,
+}
+
+impl Message for Trial {
+    type Result = Fit;
+}
+
+/// The answer to a [`Trial`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fit {
+    /// How many nodes were added.
+    pub nodes: u32,
+    /// What the pods on them are worth.
+    pub value: f64,
+    /// What those ask for; `pods` is their number.
+    pub requests: Resources,
+}
+
+impl Trial {
+    /// Works out the answer on the calling thread.
+    pub fn run(mut self) -> Fit {
+        let (mut packer, mut fit) = (Packer::clone(&self.packer), Fit::default());
+        while fit.nodes < self.most_nodes && !packer.demand.is_met() {
+            let Some((_, load)) = packer.fill_new(&self.blank, &mut self.menu, |_| true) else { break };
+            self.menu.first = None;
+            fit.nodes += 1;
+            fit.value += load.value;
+            fit.requests.add(&load.requests);
+        }
+        fit
+    }
+}
+
+/// Runs trials. Every implementation gives the same answers.
+pub trait Fitter {
+    /// Answers each trial, in order.
+    fn run(&self, trials: Vec<Trial>) -> Vec<Fit>;
+}
+
+/// Runs trials one after the other on the calling thread. It needs no runtime.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Inline;
+
+impl Fitter for Inline {
+    fn run(&self, trials: Vec<Trial>) -> Vec<Fit> {
+        trials.into_iter().map(Trial::run).collect()
+    }
+}
+
+/// Runs trials on a pool of actors, each with a thread of its own, and blocks until all are answered.
+#[derive(Clone)]
+pub struct FitActors(Addr<FitActor>);
+
+impl FitActors {
+    /// Starts the pool, which ends with its last handle.
+    ///
+    /// # Panics
+    /// Outside an actix `System`.
+    pub fn start(threads: usize) -> Self {
+        Self(SyncArbiter::start(threads, || FitActor))
+    }
+}
+
+impl Fitter for FitActors {
+    /// # Panics
+    /// If a trial did, as it would have on the calling thread.
+    fn run(&self, trials: Vec<Trial>) -> Vec<Fit> {
+        if trials.len() == 1 {
+            return Inline.run(trials);
+        }
+        let answers = futures::future::try_join_all(trials.into_iter().map(|trial| self.0.send(trial)));
+        futures::executor::block_on(answers).expect("a fit actor has panicked")
+    }
+}
+
+struct FitActor;
+
+impl Actor for FitActor {
+    type Context = SyncContext<Self>;
+}
+
+impl Handler<Trial> for FitActor {
+    type Result = MessageResult<Trial>;
+
+    fn handle(&mut self, trial: Trial, _: &mut Self::Context) -> Self::Result {
+        MessageResult(trial.run())
+    }
+}

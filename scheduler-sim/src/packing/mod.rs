@@ -1,0 +1,151 @@
+//! Packs pending pods onto nodes, one node at a time.
+//!
+//! Packing is deterministic, so a trial on a fork can be repeated on the original with the same result.
+
+mod demand;
+mod fill;
+
+use std::sync::Arc;
+
+pub use demand::{Class, ClassId, Demand};
+pub use fill::{Load, Menu};
+
+use crate::{Node, NodeId, Pod, Resources, Snapshot};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// A node that does not exist yet, with the DaemonSet pods that it would run.
+#[derive(Clone, Debug)]
+pub struct Blank {
+    node: Node,
+    daemons: Vec<Arc<Pod>>,
+    room: Resources,
+}
+
+impl Blank {
+    /// Works out which of the snapshot's DaemonSets would run on a node like this one.
+    pub fn new(node: Node, snapshot: &Snapshot) -> Self {
+        let node = Node { simulated: true, ready: true, ..node };
+        let mut room = node.allocatable.clone();
+        let mut daemons = snapshot.daemon_pods_for(&named(&node, "new-node"));
+        // A daemon that is too large for the empty node stays pending and takes nothing.
+        daemons.retain(|pod| {
+            let runs = room.covers(pod.requests());
+            if runs {
+                room.sub(pod.requests());
+            }
+            runs
+        });
+        Self { node, daemons, room }
+    }
+
+    /// The node, which has no name.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// What the DaemonSets leave.
+    pub fn room(&self) -> &Resources {
+        &self.room
+    }
+
+    /// Adds such a node to a snapshot. The name must be new to it.
+    pub fn add_to(&self, snapshot: &mut Snapshot, name: &str) -> NodeId {
+        let id = snapshot.add_node(Arc::new(named(&self.node, name)));
+        for pod in &self.daemons {
+            snapshot.place(pod, id);
+        }
+        id
+    }
+}
+
+fn named(node: &Node, name: &str) -> Node {
+    let mut node = Node { name: name.into(), ..node.clone() };
+    node.labels.insert(HOSTNAME, name);
+    node
+}
+
+/// A snapshot, and the pods that have yet to find a place in it. `Clone` is a cheap fork.
+#[derive(Clone)]
+pub struct Packer {
+    /// The cluster with everything placed so far.
+    pub snapshot: Snapshot,
+    /// The rest.
+    pub demand: Demand,
+    opened: usize,
+}
+
+impl Packer {
+    /// Starts packing. New nodes are numbered on from those of earlier packings. The demand's probes must come from this snapshot.
+    pub fn new(snapshot: Snapshot, demand: Demand) -> Self {
+        let opened = snapshot.nodes().filter(|(_, node)| node.simulated).count();
+        Self { snapshot, demand, opened }
+    }
+
+    /// Puts what fits on a node that is already there.
+    pub fn fill(&mut self, node: NodeId) -> Load {
+        let load = self.demand.fill(&mut self.snapshot, node, &mut Menu::for_existing_node());
+        self.demand.settle(&load);
+        load
+    }
+
+    /// Adds a node and fills it, unless nothing fits or `accept` refuses the load.
+    pub fn fill_new(
+        &mut self,
+        blank: &Blank,
+        menu: &mut Menu,
+        accept: impl FnOnce(&Load) -> bool,
+    ) -> Option<(NodeId, Load)> {
+        let before = self.snapshot.checkpoint();
+        let name = format!("planned node {}", self.opened);
+        let node = blank.add_to(&mut self.snapshot, &name);
+        let load = self.demand.fill(&mut self.snapshot, node, menu);
+        if load.pods.is_empty() || !accept(&load) {
+            self.snapshot.rollback(before);
+            self.demand.give_back(&load);
+            return None;
+        }
+        self.snapshot.commit(before);
+        self.demand.settle(&load);
+        self.opened += 1;
+        Some((node, load))
+    }
+
+    /// Places up to so many pods of a class on a node, for each wish, going round for as long as that places some.
+    /// Each placement can open the way for more: it raises a spread's minimum, or gives an affinity its first pod.
+    pub fn grant(&mut self, mut wishes: Vec<(NodeId, ClassId, u32)>) -> Vec<(NodeId, Load)> {
+        let mut loads = Vec::new();
+        loop {
+            let before = loads.len();
+            wishes.retain_mut(|(node, class, count)| {
+                let mut load = Load::default();
+                while *count > 0 && self.demand.place_one(*class, &mut self.snapshot, *node, &mut load) {
+                    *count -= 1;
+                }
+                if !load.pods.is_empty() {
+                    self.demand.settle(&load);
+                    loads.push((*node, load));
+                }
+                *count > 0
+                    && self.demand.left(*class) > 0
+                    && self.snapshot.free(*node).covers(self.demand.request(*class))
+            });
+            if loads.len() == before {
+                return loads;
+            }
+        }
+    }
+
+    /// Offers nodes again to those of these classes that other pods' placements may have opened a way for.
+    pub fn top_up(&mut self, classes: &[ClassId], nodes: impl Iterator<Item = NodeId> + Clone) -> Vec<(NodeId, Load)> {
+        let mut loads = Vec::new();
+        for &class in classes {
+            let example = self.demand.class(class).example();
+            if self.demand.left(class) > 0 && (example.has_hard_spread() || example.has_pod_affinity()) {
+                let roomy = nodes.clone().filter(|node| self.snapshot.free(*node).covers(self.demand.request(class)));
+                loads.extend(self.grant(roomy.map(|node| (node, class, u32::MAX)).collect()));
+            }
+        }
+        loads
+    }
+}
