@@ -63,7 +63,10 @@ impl Happening {
 
     /// Whether it is a step of a decision rather than a decision or its outcome.
     pub fn is_detail(&self) -> bool {
-        matches!(self, Self::Launched { .. } | Self::LaunchFailed { sent: false, .. } | Self::Evicted { error: None, .. })
+        matches!(
+            self,
+            Self::Launched { .. } | Self::LaunchFailed { sent: false, .. } | Self::Evicted { error: None, .. }
+        )
     }
 }
 
@@ -83,7 +86,9 @@ impl fmt::Display for Happening {
             Self::Replacing { replacement } => replacement.fmt(f),
             Self::Removing { removal } => removal.fmt(f),
             Self::Evicted { pod, node, error: None } => write!(f, "evicted {} from {node}", pod.key),
-            Self::Evicted { pod, node, error: Some(error) } => write!(f, "cannot evict {} from {node}: {error}", pod.key),
+            Self::Evicted { pod, node, error: Some(error) } => {
+                write!(f, "cannot evict {} from {node}: {error}", pod.key)
+            }
             Self::Removed { removal } => write!(f, "removed {} from {}", removal.node, removal.instance.group),
             Self::RemovalAborted { removal, cause, .. } => write!(f, "keeping {} after all: {cause}", removal.node),
             Self::CleanedUp { cleanup, error: None } => cleanup.fmt(f),

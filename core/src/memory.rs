@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidewater_provider::{ErrorKind, ProviderError, Quantity};
+use tidewater_provider::{ErrorKind, ProviderError, Quantity, Taint};
 use tidewater_sim::Key;
 
 use crate::clock::after;
@@ -71,6 +71,8 @@ pub(crate) struct Lesson {
     pub allocatable: BTreeMap<String, Quantity>,
     /// `None` for a label that does not arrive.
     pub labels: BTreeMap<String, Option<String>>,
+    /// Only for an offering that has no template.
+    pub taints: Vec<Taint>,
     pub volume_limits: BTreeMap<String, u32>,
     pub features: Vec<String>,
 }
@@ -78,7 +80,9 @@ pub(crate) struct Lesson {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Newcomer {
-    pub created: Timestamp,
+    pub group: String,
+    /// When we first saw it.
+    pub seen: Timestamp,
     /// Whether its Node has been fit for pods.
     pub came_up: bool,
     /// Whether its failure to come up has been held against its group.
@@ -90,6 +94,8 @@ pub(crate) struct Newcomer {
 pub(crate) struct GivenUp {
     pub cause: String,
     pub until: Timestamp,
+    /// Whether it was only for want of room to spare, which a consolidation can buy.
+    pub too_tight: bool,
 }
 
 /// Where consolidation is in its round of all nodes.
@@ -184,6 +190,10 @@ impl Memory {
         self.groups.entry(name.to_owned()).or_default()
     }
 
+    pub(crate) fn lesson(&self, group: &str, offering: &str) -> Option<&Lesson> {
+        self.groups.get(group)?.lessons.get(offering)
+    }
+
     /// The failure that holds an offering back for longest, which may be over.
     pub(crate) fn failure_of(&self, culprit: Culprit<'_>) -> Option<&Failure> {
         if self.failures.is_empty() {
@@ -194,7 +204,14 @@ impl Memory {
     }
 
     /// Backs off. Failures during a back-off are part of the same trouble, so they do not lengthen it.
-    pub(crate) fn fail(&mut self, who: Culprit<'_>, cause: HoldCause, message: &str, now: Timestamp, backoff: &Backoff) {
+    pub(crate) fn fail(
+        &mut self,
+        who: Culprit<'_>,
+        cause: HoldCause,
+        message: &str,
+        now: Timestamp,
+        backoff: &Backoff,
+    ) {
         let key = who.key(cause);
         let earlier = self.failures.get(&key).filter(|earlier| earlier.cause == cause);
         if earlier.is_some_and(|earlier| now < earlier.until) {
@@ -221,6 +238,15 @@ impl Memory {
         self.fail(who, cause, &error.message, now, backoff);
     }
 
+    /// A success after a back-off shows that the stock, quota or cloud is back. It says nothing about joining.
+    pub(crate) fn launch_succeeded(&mut self, who: Culprit<'_>, now: Timestamp) {
+        for key in [HoldCause::OutOfStock, HoldCause::Quota].map(|cause| who.key(cause)) {
+            if self.failures.get(&key).is_some_and(|failure| failure.until <= now) {
+                self.failures.remove(&key);
+            }
+        }
+    }
+
     pub(crate) fn forget_failures_of(&mut self, group: &str) {
         let prefix = format!("group {group} ");
         self.failures.retain(|key, _| !key.starts_with(&prefix));
@@ -238,6 +264,9 @@ impl Memory {
 
     pub(crate) fn give_up(&mut self, node: &str, cause: String, now: Timestamp, settings: &Settings) {
         self.unneeded.remove(node);
-        self.given_up.insert(node.to_owned(), GivenUp { cause, until: after(now, settings.scale_down.recheck_time) });
+        self.given_up.insert(
+            node.to_owned(),
+            GivenUp { cause, until: after(now, settings.scale_down.recheck_time), too_tight: false },
+        );
     }
 }

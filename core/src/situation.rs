@@ -77,7 +77,8 @@ impl Account {
     ///
     /// A Node keeps the ID that its provider ID gives even if no such instance is listed.
     pub fn pair(&mut self, snapshot: &Snapshot, identify: impl Fn(&str) -> NodeMatch) {
-        let by_name: rustc_hash::FxHashMap<_, _> = self.instances().map(|each| (each.name.as_str(), &each.id)).collect();
+        let by_name: rustc_hash::FxHashMap<_, _> =
+            self.instances().map(|each| (each.name.as_str(), &each.id)).collect();
         let paired = snapshot.nodes().filter_map(|(_, node)| {
             let id = match identify(&node.provider_id) {
                 NodeMatch::Instance(id) => id,

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use futures::stream::BoxStream;
-use jiff::Timestamp;
 #[cfg(test)]
 pub(crate) use self::kube::script;
 pub use self::kube::{KubeCluster, client};
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
 pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;
 use tidewater_sim::Key;
@@ -117,6 +117,19 @@ pub struct Permission {
     pub namespace: Option<String>,
     /// The one object, or `None` for all.
     pub name: Option<String>,
+}
+
+impl Permission {
+    /// The permission to delete claims, in one namespace or in all.
+    pub fn delete_claims(namespace: Option<&str>) -> Self {
+        Self {
+            verb: "delete",
+            group: "",
+            resource: Kind::Claim.plural(),
+            namespace: namespace.map(str::to_owned),
+            name: None,
+        }
+    }
 }
 
 impl fmt::Display for Permission {

@@ -8,7 +8,9 @@ mod nodes;
 mod pods;
 mod wording;
 
-pub use actions::{ClaimRelease, Cleanup, CleanupCause, Move, Purchase, PurchaseCause, Removal, RemovalCause, Replacement};
+pub use actions::{
+    ClaimRelease, Cleanup, CleanupCause, Move, Purchase, PurchaseCause, Removal, RemovalCause, Replacement,
+};
 pub use groups::{GroupReport, Hold, HoldCause, Limit, NodeCounts, OfferingReport};
 use jiff::Timestamp;
 pub use nodes::{Blocker, Fate, Keep, NodeReport, NodeState, VolumeHold, Wait};

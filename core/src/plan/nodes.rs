@@ -114,7 +114,7 @@ pub enum Keep {
     /// A volume is pinned to it.
     Volume { volume: SmolStr, claim: Option<Key>, hold: VolumeHold },
     /// One of its pods fits on no node that stays; the rejection is from the nearest miss.
-    NoRoom { pod: Key, rejection: Option<Rejection> },
+    NoRoom { pod: Key, rejection: Option<Box<Rejection>> },
     /// Its removal was given up, and is not tried again until then.
     GaveUp { cause: String, until: Timestamp },
 }

@@ -246,7 +246,9 @@ impl Display for Keep {
             Self::Minimum { limit } => write!(f, "the minimum is {limit}"),
             Self::Headroom => f.write_str("it is the group's spare room"),
             Self::Pod { pod, blocker } => write!(f, "pod {pod} {blocker}"),
-            Self::Volume { volume, claim: Some(claim), hold } => write!(f, "local volume {volume} of claim {claim} {hold}"),
+            Self::Volume { volume, claim: Some(claim), hold } => {
+                write!(f, "local volume {volume} of claim {claim} {hold}")
+            }
             Self::Volume { volume, claim: None, hold } => write!(f, "local volume {volume} {hold}"),
             Self::NoRoom { pod, rejection } => {
                 write!(f, "pod {pod} fits on no node that stays")?;
@@ -288,14 +290,21 @@ impl Display for Blocker {
             Self::CustomController(kind) => write!(f, "belongs to a {kind}, which may not replace it"),
             Self::ControllerMissing => f.write_str("belongs to a controller that is gone"),
             Self::FewReplicas(least) => write!(f, "belongs to a controller with fewer than {least} replicas"),
-            Self::SystemPod(until) => write!(f, "is a system pod with no disruption budget, held until {}", time(until)),
+            Self::SystemPod(until) => {
+                write!(f, "is a system pod with no disruption budget, held until {}", time(until))
+            }
             Self::LocalStorage(volume) => write!(f, "keeps data on the node, in volume {volume}"),
             Self::Budget(budget) => write!(f, "is under disruption budget {budget}, which allows no eviction"),
             Self::SeveralBudgets => f.write_str("is under several disruption budgets, so it cannot be evicted"),
             Self::BudgetDeadlock(budget) => {
-                write!(f, "can run again only once the node is gone, and disruption budget {budget} would stop the drain")
+                write!(
+                    f,
+                    "can run again only once the node is gone, and disruption budget {budget} would stop the drain"
+                )
             }
-            Self::NodesLinger => f.write_str("can run again only once the Node is deleted, and nothing deletes Nodes here"),
+            Self::NodesLinger => {
+                f.write_str("can run again only once the Node is deleted, and nothing deletes Nodes here")
+            }
             Self::ToleratesRemoval => f.write_str("tolerates the removal taint, so it could come straight back"),
         }
     }

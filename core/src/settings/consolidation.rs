@@ -84,7 +84,8 @@ impl FromStr for Window {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text).ok_or_else(|| format!("{text:?} is not a window such as \"22:00-06:00\" or \"Sat-Sun 00:00-24:00\""))
+        Self::parse(text)
+            .ok_or_else(|| format!("{text:?} is not a window such as \"22:00-06:00\" or \"Sat-Sun 00:00-24:00\""))
     }
 }
 

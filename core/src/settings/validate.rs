@@ -49,9 +49,17 @@ impl Settings {
         let after_random = chain.iter().rev().skip(1).any(|name| *name == ExpanderName::Random);
         require(!after_random, "scale_up.expanders", "nothing can follow random, which leaves one option");
         require(up.batch_idle <= up.batch_limit, "scale_up.batch_idle", "must not be longer than batch_limit");
-        require(up.backoff.initial <= up.backoff.max, "scale_up.backoff.initial", "must not be longer than the maximum");
+        require(
+            up.backoff.initial <= up.backoff.max,
+            "scale_up.backoff.initial",
+            "must not be longer than the maximum",
+        );
         let allowed = |name| up.allowed_schedulers.is_empty() || up.allowed_schedulers.contains(name);
-        require(up.bypassed_schedulers.iter().all(allowed), "scale_up.allowed_schedulers", "must include the bypassed ones");
+        require(
+            up.bypassed_schedulers.iter().all(allowed),
+            "scale_up.allowed_schedulers",
+            "must include the bypassed ones",
+        );
 
         for (key, share) in [
             ("scale_down.utilization_threshold", down.utilization_threshold),

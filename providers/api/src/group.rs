@@ -149,7 +149,7 @@ pub struct Headroom {
 
 /// Settings that one group overrides. `None` leaves the installation's own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct GroupOptions {
     /// A node at or below this utilisation may be removed.
     pub utilization_threshold: Option<f64>,

@@ -30,6 +30,14 @@ views! {
         conditions: Vec<Condition>,
         /// The kubelet's features that pods can depend on.
         declared_features: Vec<SmolStr>,
+        /// The volumes that are attached to it.
+        volumes_attached: Vec<AttachedVolume>,
+    }
+
+    /// A volume in a Node's status.
+    struct AttachedVolume {
+        /// Its driver and handle.
+        name: SmolStr,
     }
 
     /// A Namespace.

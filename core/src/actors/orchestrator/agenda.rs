@@ -1,0 +1,53 @@
+//! When the next plan is due.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::actors::tasks::instant_in;
+use crate::settings::ScaleUp;
+
+/// How long a change that no pod waits for may go unplanned.
+const ROUTINE_DELAY: Duration = Duration::from_secs(1);
+/// Routine plans take at most one part in this many of the time, however busy the cluster.
+const ROUTINE_SHARE: u32 = 50;
+const LONGEST_ROUTINE_DELAY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Agenda {
+    /// Nothing postpones this.
+    firm: Option<Instant>,
+    /// A batch of pending pods postpones this, so as not to be cut in two.
+    routine: Option<Instant>,
+    /// The batch's end if no more pods come, and its end regardless.
+    batch: Option<(Instant, Instant)>,
+    /// How long the last plan took.
+    pub effort: Duration,
+}
+
+impl Agenda {
+    pub fn within(&mut self, wait: Duration) {
+        let at = instant_in(wait);
+        self.firm = Some(self.firm.map_or(at, |firm| firm.min(at)));
+    }
+
+    pub fn routine(&mut self) {
+        let delay = self.effort.saturating_mul(ROUTINE_SHARE).clamp(ROUTINE_DELAY, LONGEST_ROUTINE_DELAY);
+        self.routine.get_or_insert_with(|| instant_in(delay));
+    }
+
+    pub fn pending_pod(&mut self, rules: &ScaleUp) {
+        let limit = self.batch.map_or_else(|| instant_in(rules.batch_limit), |(_, limit)| limit);
+        self.batch = Some((instant_in(rules.batch_idle), limit));
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        let changes = self.batch.map(|(idle, limit)| idle.min(limit)).or(self.routine);
+        changes.into_iter().chain(self.firm).min()
+    }
+
+    /// A plan is beginning, which sees everything up to now.
+    pub fn clear(&mut self) {
+        *self = Self { effort: self.effort, ..Self::default() };
+    }
+}

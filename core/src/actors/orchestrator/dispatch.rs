@@ -1,0 +1,220 @@
+//! Carrying out a plan: every action becomes a task or an actor that reports back with an [`Outcome`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{AsyncContext, Context};
+use tidewater_provider::{Instance, Launching};
+use tokio::time::Instant;
+
+use super::{Orchestrator, Outcome};
+use crate::actors::provider::Launch;
+use crate::actors::removal::{Job, Remover};
+use crate::clock::between;
+use crate::cluster::{NodeEdit, Permission};
+use crate::plan::{Cleanup, CleanupCause, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
+use crate::report::Planned;
+use crate::{Happening, InstanceRef, Memory, OpenOrder, Plan};
+
+/// A permission that a plan wishes for is asked about again after this long, in case it has been granted.
+const ASK_AGAIN: Duration = Duration::from_mins(5);
+/// A host name has 63 characters, of which a dash and sixteen digits are ours.
+const LONGEST_NAME_STEM: usize = 46;
+
+impl Orchestrator {
+    pub(super) fn carry_out(&mut self, plan: Plan, memory: Memory, took: Duration, context: &mut Context<Self>) {
+        let plan = Arc::new(plan);
+        let is_dry = self.shared.settings.dry_run;
+        if !is_dry && plan.halt.is_none() && self.shared.may_act().is_err() {
+            // It was overtaken by a pause or a shutdown.
+            return;
+        }
+        let earlier = self.shared.plans.borrow().clone();
+        self.announce(&plan, earlier.as_deref());
+        self.memory = memory;
+        let mut next_due = plan.next_due;
+        if !is_dry {
+            self.act(&plan, context);
+        } else if self.memory.replacement.take().is_some() {
+            // Nothing was bought, so the same move would be found again every second.
+            (self.memory.sweep, next_due) = (Default::default(), None);
+            self.agenda.within(Duration::from_mins(1));
+        }
+        self.ask_about_claims(&plan, context);
+        if let Some(due) = next_due {
+            self.agenda.within(between(self.shared.clock.now(), due) + Duration::from_millis(1));
+        }
+        if let Some(reporter) = self.shared.reporter.get() {
+            reporter.do_send(Planned { plan: plan.clone(), memory: Arc::new(self.memory.clone()), took });
+        }
+        self.shared.plans.send_replace(Some(plan));
+    }
+
+    fn announce(&self, plan: &Plan, earlier: Option<&Plan>) {
+        let known: std::collections::BTreeSet<_> = earlier.iter().flat_map(|earlier| &earlier.notices).collect();
+        for notice in plan.notices.iter().filter(|notice| !known.contains(notice)) {
+            self.shared.tell(Happening::Noticed { notice: notice.clone() });
+        }
+    }
+
+    fn act(&mut self, plan: &Plan, context: &mut Context<Self>) {
+        if let Some(replacement) = plan.replacement.as_ref().filter(|replacement| replacement.began == plan.at) {
+            self.shared.tell(Happening::Replacing { replacement: replacement.clone() });
+        }
+        plan.purchases.iter().for_each(|purchase| self.buy(purchase, context));
+        for InstanceRef { provider, group, offering, name, .. } in &plan.resumptions {
+            let placed = plan.at;
+            self.place(
+                provider,
+                OpenOrder { group: group.clone(), offering: offering.clone(), name: name.clone(), count: 1, placed },
+                context,
+            );
+        }
+        plan.marks.iter().for_each(|mark| self.mark(mark, context));
+        plan.removals.iter().for_each(|removal| self.remove(removal, context));
+        plan.cleanups.iter().for_each(|cleanup| self.clean_up(cleanup, context));
+    }
+
+    fn buy(&mut self, purchase: &Purchase, context: &mut Context<Self>) {
+        self.shared.tell(Happening::Ordering { purchase: purchase.clone() });
+        let groups = self.account(&purchase.provider).groups;
+        let by_size = groups.iter().any(|group| group.name == purchase.group && group.launching == Launching::BySize);
+        let (orders, count) = if by_size { (1, purchase.count) } else { (purchase.count, 1) };
+        for _ in 0..orders {
+            let (name, placed) = (instance_name(&purchase.group, self.rng.u64(..)), self.shared.clock.now());
+            let order =
+                OpenOrder { group: purchase.group.clone(), offering: purchase.offering.clone(), name, count, placed };
+            self.place(&purchase.provider, order, context);
+        }
+    }
+
+    fn place(&mut self, provider: &str, order: OpenOrder, context: &mut Context<Self>) {
+        let groups = self.account(provider).groups;
+        let (Some(link), Some(group)) =
+            (self.providers.named(provider).cloned(), groups.iter().find(|it| it.name == order.group))
+        else {
+            return;
+        };
+        let launch = Launch {
+            group: order.group.clone(),
+            offering: order.offering.clone(),
+            name: order.name.clone(),
+            count: order.count,
+            max: group.max,
+            cluster: self.view.cluster_id.clone().unwrap_or_default(),
+            provision_time: group.options.provision_time.unwrap_or(self.shared.settings.health.provision_time),
+        };
+        self.orders.push(order.clone());
+        self.spawn(
+            context,
+            async move { Outcome::Order { result: link.launch(launch).await, provider: link.name, order } },
+        );
+    }
+
+    fn mark(&mut self, Mark { node, change }: &Mark, context: &mut Context<Self>) {
+        if self.marks.contains_key(node) {
+            return;
+        }
+        self.marks.insert(node.clone(), *change);
+        let (shared, turns, node, change) = (self.shared.clone(), self.node_edits.clone(), node.clone(), *change);
+        let edit = match change {
+            MarkChange::Unneeded => NodeEdit::MarkUnneeded(shared.clock.now()),
+            MarkChange::Needed => NodeEdit::MarkNeeded,
+            MarkChange::UndoRemoval => NodeEdit::UndoRemoval,
+        };
+        self.spawn(context, async move {
+            let _turn = turns.acquire().await;
+            let result = if shared.may_write() { shared.cluster.edit_node(&node, &edit).await } else { Ok(()) };
+            Outcome::Mark { node, change, result }
+        });
+    }
+
+    fn remove(&mut self, removal: &Removal, context: &mut Context<Self>) {
+        // An undo that is still on its way would take the new taint off.
+        if self.marks.get(&removal.node) == Some(&MarkChange::UndoRemoval) {
+            return self.agenda.routine();
+        }
+        let (Some(provider), Some(mut instance)) =
+            (self.providers.named(&removal.instance.provider), self.instance(&removal.instance))
+        else {
+            return self.agenda.routine();
+        };
+        // Some providers know an instance only by its Node.
+        let snapshot = &self.view.snapshot;
+        let labels = snapshot.node_id(&removal.node).into_iter().flat_map(|id| snapshot.node(id).labels.iter());
+        instance.node_labels = labels.map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        instance.name.clone_from(&removal.node);
+
+        self.shared.tell(Happening::Removing { removal: removal.clone() });
+        let (provider, orchestrator, shared) = (provider.clone(), context.address(), self.shared.clone());
+        let remover = Remover::start(Job { removal: removal.clone(), instance, provider, orchestrator, shared });
+        self.removals.insert(removal.node.clone(), (!removal.moves.is_empty(), remover));
+    }
+
+    fn clean_up(&mut self, cleanup: &Cleanup, context: &mut Context<Self>) {
+        let (Some(link), Some(instance)) =
+            (self.providers.named(&cleanup.instance.provider).cloned(), self.instance(&cleanup.instance))
+        else {
+            return self.agenda.routine();
+        };
+        self.cleanups.insert(cleanup.instance.key());
+        let (cluster, cleanup) = (self.shared.cluster.clone(), cleanup.clone());
+        self.spawn(context, async move {
+            let is_named = cleanup.cause == CleanupCause::NeverJoined && !instance.name.is_empty();
+            // Its Node may have registered since the watch last spoke.
+            let result = match if is_named { cluster.node(&instance.name).await } else { Ok(None) } {
+                Ok(None) => link.terminate(instance).await,
+                Ok(Some(_)) => Err("it has just joined".to_owned()),
+                Err(error) => Err(format!("cannot look for its Node: {error}")),
+            };
+            Outcome::Cleanup(Box::new(cleanup), result)
+        });
+    }
+
+    /// The permission may be granted for single namespaces, or after the start.
+    fn ask_about_claims(&mut self, plan: &Plan, context: &mut Context<Self>) {
+        for node in &plan.nodes {
+            let Fate::Kept(Keep::Volume { claim: Some(claim), hold: VolumeHold::NoPermission, .. }) = &node.fate else {
+                continue;
+            };
+            self.agenda.within(ASK_AGAIN);
+            let namespace = claim.namespace.to_string();
+            if self.claim_namespaces.get(&namespace).is_none_or(|(asked, _)| asked.elapsed() >= ASK_AGAIN) {
+                self.claim_namespaces.insert(namespace.clone(), (Instant::now(), false));
+                let cluster = self.shared.cluster.clone();
+                self.spawn(context, async move {
+                    let allowed = cluster.allows(&Permission::delete_claims(Some(&namespace))).await.unwrap_or(false);
+                    Outcome::MayDeleteClaims { namespace, allowed }
+                });
+            }
+        }
+    }
+
+    fn instance(&self, reference: &InstanceRef) -> Option<Instance> {
+        self.account(&reference.provider).instances().find(|instance| instance.id == reference.id).cloned()
+    }
+
+    fn spawn(&mut self, context: &Context<Self>, work: impl Future<Output = Outcome> + 'static) {
+        let orchestrator = context.address();
+        self.tasks.spawn(async move { orchestrator.do_send(work.await) });
+    }
+}
+
+/// `<group>-<hex digits>`, as Cluster Autoscaler names its servers, made fit for a host name.
+fn instance_name(group: &str, number: u64) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c.to_ascii_lowercase() } else { '-' };
+    let stem: String = group.chars().map(plain).take(LONGEST_NAME_STEM).collect();
+    format!("{}-{number:016x}", stem.trim_matches(['-', '.'])).trim_start_matches('-').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_group_gives_a_host_name() {
+        assert_eq!(instance_name("Pool_A", 255), "pool-a-00000000000000ff");
+        assert_eq!(instance_name("é", 1), "0000000000000001");
+        assert_eq!(instance_name(&"x".repeat(99), 1).len(), 63);
+    }
+}

@@ -1,0 +1,343 @@
+//! The orchestrator: follows the cluster, plans when something has changed, and hands out the work.
+//!
+//! It never waits. While a plan is being made, the outcomes of earlier work are held back, so that the plan is carried
+//! out in the very situation that it was made for.
+
+mod agenda;
+mod dispatch;
+mod outcomes;
+mod questions;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, SpawnHandle, StreamHandler, WrapFuture,
+};
+use futures::StreamExt;
+use futures::stream::{BoxStream, select_all};
+use tidewater_provider::NodeMatch;
+use tidewater_sim::Key;
+use tidewater_sim::wire::Kind;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::Instant;
+
+use self::agenda::Agenda;
+pub use self::outcomes::Outcome;
+pub use self::questions::{Attachments, LookAgain, WindDown};
+use self::view::{News, View};
+use super::planning::Planning;
+use super::provider::Providers;
+use super::pulse::Beat;
+use super::removal::{Halt as HaltRemoval, Remover};
+use super::shared::Vital;
+use super::tasks::Tasks;
+use super::{Command, Parts, Shared, Threads, message};
+use crate::cluster::{Change, ConfigMap, Permission};
+use crate::names::PRIORITY_CONFIG_MAP;
+use crate::permissions::{self, Missing};
+use crate::plan::{Halt, MarkChange};
+use crate::settings::ExpanderName;
+use crate::{Account, Error, Memory, OpenOrder, Situation, observe};
+
+/// How long the first plan waits for a provider, once the cluster is known. After that it goes on without.
+const PROVIDER_PATIENCE: Duration = Duration::from_secs(10);
+/// Gathers the failures of orders that were placed together.
+const AT_ONCE: Duration = Duration::from_millis(10);
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const NODE_EDITS_AT_ONCE: usize = 8;
+
+pub struct Orchestrator {
+    shared: Arc<Shared>,
+    providers: Providers,
+    planning: Planning,
+    threads: Threads,
+    rng: fastrand::Rng,
+    tasks: Tasks,
+
+    view: View,
+    /// `None` until the ConfigMap has been looked for, if it is needed.
+    priorities: Option<Option<String>>,
+    may_delete_claims: bool,
+    /// For each namespace, when we last asked whether we may delete its claims, and the answer.
+    claim_namespaces: BTreeMap<String, (Instant, bool)>,
+    memory: Memory,
+
+    orders: Vec<OpenOrder>,
+    removals: BTreeMap<String, (bool, Addr<Remover>)>,
+    cleanups: BTreeSet<String>,
+    marks: BTreeMap<String, MarkChange>,
+    node_edits: Arc<Semaphore>,
+
+    agenda: Agenda,
+    alarm: Option<(Instant, SpawnHandle)>,
+    /// Since when a plan is being made, and the outcomes that have arrived meanwhile.
+    in_planning: Option<(Instant, Vec<Outcome>)>,
+    /// Until when the first plan waits for providers.
+    patience_ends: Option<Instant>,
+    doubted_since: Option<Instant>,
+    wound_down: Option<oneshot::Sender<()>>,
+    _vital: Vital,
+}
+
+enum Input {
+    Watched(Kind, Change),
+    Priorities(Option<ConfigMap>),
+    Status(Option<ConfigMap>),
+}
+
+/// Something in [`Shared`] has changed.
+pub struct Replan;
+message!(Replan => ());
+
+pub struct Stop;
+message!(Stop => ());
+
+impl Actor for Orchestrator {
+    type Context = Context<Self>;
+}
+
+impl Orchestrator {
+    pub fn start(
+        vital: Vital,
+        parts: &Parts,
+        providers: Providers,
+        memory: Memory,
+        missing: &[Missing],
+        threads: Threads,
+    ) -> Addr<Self> {
+        let (shared, settings) = (vital.0.clone(), &parts.settings);
+        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| permissions::may_watch(missing, *kind)).collect();
+        let config_map = |name: &str| parts.cluster.watch_config_map(&Key::new(&settings.namespace, name));
+        let watch = |&kind| parts.cluster.watch(kind).map(move |change| Input::Watched(kind, change)).boxed();
+        let mut inputs: Vec<BoxStream<'static, Input>> = kinds.iter().map(watch).collect();
+        let needs_priorities = settings.scale_up.expanders.contains(&ExpanderName::Priority);
+        inputs.extend(needs_priorities.then(|| config_map(PRIORITY_CONFIG_MAP).map(Input::Priorities).boxed()));
+        inputs.extend(
+            settings
+                .reporting
+                .write_status
+                .then(|| config_map(&settings.reporting.status_name).map(Input::Status).boxed()),
+        );
+
+        Self::create(|context| {
+            context.add_stream(select_all(inputs));
+            context
+                .run_interval(HEARTBEAT.min(settings.health.max_inactivity / 2).max(AT_ONCE), |this: &mut Self, _| {
+                    this.beat()
+                });
+            Self {
+                // With the time in it, a restart on a fixed seed picks new names.
+                rng: fastrand::Rng::with_seed(parts.seed ^ shared.clock.now().as_nanosecond() as u64),
+                shared,
+                providers,
+                planning: Planning::start(parts, threads),
+                threads,
+                tasks: Tasks::default(),
+                view: View::new(&kinds, settings.cluster_id.clone()),
+                priorities: (!needs_priorities).then_some(None),
+                may_delete_claims: !settings.dry_run
+                    && missing.iter().all(|it| it.permission != Permission::delete_claims(None)),
+                claim_namespaces: BTreeMap::new(),
+                memory,
+                orders: Vec::new(),
+                removals: BTreeMap::new(),
+                cleanups: BTreeSet::new(),
+                marks: BTreeMap::new(),
+                node_edits: Arc::new(Semaphore::new(NODE_EDITS_AT_ONCE)),
+                agenda: Agenda::default(),
+                alarm: None,
+                in_planning: None,
+                patience_ends: None,
+                doubted_since: Some(Instant::now()),
+                wound_down: None,
+                _vital: vital,
+            }
+        })
+    }
+
+    /// Shows the health check that this actor runs, and whether it gets anywhere.
+    fn beat(&mut self) {
+        self.tasks.reap();
+        if self.shared.reporter.get().is_some_and(|reporter| !reporter.connected()) {
+            self.shared.command(Command::Fail(Error::Crashed("the reporter".to_owned())));
+        }
+        let has_planned = self.shared.plans.borrow().is_some();
+        let doubt = self.view.doubt().cloned().or((!has_planned).then(|| "there is no plan yet".to_owned()));
+        self.doubted_since = doubt.as_ref().map(|_| self.doubted_since.unwrap_or_else(Instant::now));
+        let active = self.in_planning.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        if doubt.is_none() && active.elapsed() < HEARTBEAT {
+            self.shared.metrics.touch(self.shared.clock.now());
+        }
+        self.shared.pulse.beat(Beat { active, trouble: self.doubted_since.zip(doubt), has_planned });
+    }
+
+    /// Sets the alarm for the agenda. One that rings too early is set again, which is cheaper than moving it.
+    fn set_alarm(&mut self, context: &mut Context<Self>) {
+        let Some(due) = self.agenda.due().filter(|_| self.in_planning.is_none()) else { return };
+        if self.alarm.is_some_and(|(rings, _)| rings <= due) {
+            return;
+        }
+        let ring = context.run_later(due.saturating_duration_since(Instant::now()), |this, context| {
+            this.alarm = None;
+            if this.agenda.due().is_some_and(|due| due <= Instant::now()) && this.in_planning.is_none() {
+                this.begin_plan(context);
+            }
+            this.set_alarm(context);
+        });
+        if let Some((_, earlier)) = self.alarm.replace((due, ring)) {
+            context.cancel_future(earlier);
+        }
+    }
+
+    /// The first plan needs the whole cluster, and should know every cloud, or it may buy from the wrong one.
+    fn is_ready_to_plan(&mut self) -> bool {
+        if !self.view.is_whole() || self.priorities.is_none() {
+            return false;
+        }
+        let patience_ends = *self.patience_ends.get_or_insert_with(|| Instant::now() + PROVIDER_PATIENCE);
+        let is_listed =
+            |name: &String| self.shared.accounts.get(name).is_some_and(|account| account.inventory.is_some());
+        let waits = Instant::now() < patience_ends && !self.providers.0.iter().all(|link| is_listed(&link.name));
+        if waits {
+            self.agenda.within(patience_ends.saturating_duration_since(Instant::now()));
+        }
+        !waits
+    }
+
+    fn begin_plan(&mut self, context: &mut Context<Self>) {
+        self.agenda.clear();
+        if !self.is_ready_to_plan() || self.wound_down.is_some() {
+            return;
+        }
+        if self.view.cluster_id.is_none() {
+            return self.shared.command(Command::Fail(Error::NoIdentity));
+        }
+        self.in_planning = Some((Instant::now(), Vec::new()));
+        let situation = self.situation();
+        let planned = self.planning.ask(self.view.snapshot.clone(), situation, |planner, snapshot, situation| {
+            let began = std::time::Instant::now();
+            (planner.plan(snapshot, situation), began.elapsed())
+        });
+        context.spawn(planned.into_actor(self).map(|planned, this, context| {
+            let Some(((plan, memory), took)) = planned else {
+                return this.shared.command(Command::Fail(Error::Crashed("the planner".to_owned())));
+            };
+            if this.threads == Threads::Own {
+                this.agenda.effort = took;
+            }
+            this.carry_out(plan, memory, took, context);
+            for outcome in this.in_planning.take().map(|(_, outcomes)| outcomes).unwrap_or_default() {
+                this.take_outcome(outcome);
+            }
+            this.after_outcomes(context);
+        }));
+    }
+
+    /// The accounts are in the providers' order, and their Nodes are not paired yet.
+    fn situation(&mut self) -> Situation {
+        let stale = self.view.doubt().map(|cause| Halt::StaleView { cause: cause.clone() });
+        Situation {
+            now: self.shared.clock.now(),
+            seed: self.rng.u64(..),
+            cluster_id: self.view.cluster_id.clone().unwrap_or_default(),
+            accounts: self.providers.0.iter().map(|link| self.account(&link.name)).collect(),
+            orders: self.orders.clone(),
+            removing: self.removals.iter().map(|(node, (evicts, _))| (node.clone(), *evicts)).collect(),
+            busy: self.cleanups.clone(),
+            priorities: self.priorities.clone().flatten(),
+            may_delete_claims: self.may_delete_claims,
+            claim_namespaces: self
+                .claim_namespaces
+                .iter()
+                .filter(|(_, (_, may))| *may)
+                .map(|(name, _)| name.clone())
+                .collect(),
+            halt: stale.or(self.shared.is_paused().then_some(Halt::Paused)),
+            memory: self.memory.clone(),
+            ..Situation::default()
+        }
+    }
+
+    /// A provider's account, with the host's own limits.
+    fn account(&self, name: &str) -> Account {
+        let published = self.shared.accounts.get(name).map(|account| account.clone());
+        let mut account = published.unwrap_or_else(|| Account { name: name.to_owned(), ..Account::default() });
+        if !self.shared.limits.is_empty() {
+            for group in Arc::make_mut(&mut account.groups) {
+                (group.min, group.max) =
+                    self.shared.limits.get(&group.name).map_or((group.min, group.max), |limits| *limits);
+            }
+        }
+        account
+    }
+
+    /// Asks for a new inventory where a Node and the published one disagree.
+    fn compare_with_clouds(&self, name: &str, provider_id: &str) {
+        if self.removals.contains_key(name) || self.orders.iter().any(|order| order.name == name) {
+            return;
+        }
+        let node = self.view.snapshot.node_id(name).map(|id| self.view.snapshot.node(id));
+        for link in &self.providers.0 {
+            let matched = link.provider.identify(provider_id);
+            let is_listed = self.account(&link.name).instances().any(|instance| match &matched {
+                NodeMatch::Instance(id) => instance.id == *id,
+                NodeMatch::ByName | NodeMatch::Foreign => instance.name == name,
+            });
+            let is_suspect = if is_listed { node.is_none() } else { node.is_some() };
+            if is_suspect && matched != NodeMatch::Foreign {
+                link.refresh_soon();
+            }
+        }
+    }
+
+    fn call_off_removals(&self) {
+        self.removals.values().for_each(|(_, remover)| remover.do_send(HaltRemoval::CallOff));
+    }
+}
+
+impl StreamHandler<Input> for Orchestrator {
+    fn handle(&mut self, input: Input, context: &mut Context<Self>) {
+        match input {
+            Input::Watched(kind, change) => match self.view.take(kind, change) {
+                News::None => return,
+                News::Routine => self.agenda.routine(),
+                News::Pending => self.agenda.pending_pod(&self.shared.settings.scale_up),
+                News::Trust => self.agenda.within(AT_ONCE),
+                News::Node { name, provider_id } => {
+                    self.compare_with_clouds(&name, &provider_id);
+                    self.agenda.routine();
+                }
+            },
+            Input::Priorities(map) => {
+                self.priorities = Some(observe::priorities_in(map));
+                self.agenda.within(AT_ONCE);
+            }
+            Input::Status(map) => self.shared.pause_by_annotation(observe::is_paused(map.as_ref())),
+        }
+        self.set_alarm(context);
+    }
+}
+
+impl Handler<Replan> for Orchestrator {
+    type Result = ();
+
+    fn handle(&mut self, _: Replan, context: &mut Context<Self>) {
+        if self.shared.is_paused() {
+            self.call_off_removals();
+        }
+        self.agenda.within(AT_ONCE);
+        self.set_alarm(context);
+    }
+}
+
+impl Handler<Stop> for Orchestrator {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, context: &mut Context<Self>) {
+        self.removals.values().for_each(|(_, remover)| remover.do_send(HaltRemoval::Now));
+        context.terminate();
+    }
+}

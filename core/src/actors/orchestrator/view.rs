@@ -1,0 +1,125 @@
+//! The cluster as the watches tell it, and whether that can be trusted.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+use tidewater_sim::wire::Kind;
+use tidewater_sim::{Key, Snapshot};
+
+use crate::cluster::Change;
+use crate::observe::identity_in;
+
+/// What a change means for planning.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    None,
+    /// Something that can wait a moment.
+    Routine,
+    /// A pod has been found unschedulable.
+    Pending,
+    /// The view has become stale, or current.
+    Trust,
+    /// A Node has come, gone or stopped working, which its cloud may have more to say about.
+    Node {
+        name: String,
+        provider_id: String,
+    },
+}
+
+#[derive(Default)]
+struct Watch {
+    /// Why it cannot be trusted now.
+    doubt: Option<String>,
+    /// What the listing under way has brought, if there is anything older to tell it from.
+    listed: Option<FxHashSet<Key>>,
+    is_listing: bool,
+    has_listed: bool,
+}
+
+pub struct View {
+    pub snapshot: Snapshot,
+    pub cluster_id: Option<String>,
+    watches: BTreeMap<Kind, Watch>,
+}
+
+impl View {
+    pub fn new(kinds: &[Kind], cluster_id: Option<String>) -> Self {
+        let unlisted = |kind: &Kind| {
+            (*kind, Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() })
+        };
+        Self { snapshot: Snapshot::default(), cluster_id, watches: kinds.iter().map(unlisted).collect() }
+    }
+
+    /// Whether every kind has been listed once.
+    pub fn is_whole(&self) -> bool {
+        self.watches.values().all(|watch| watch.has_listed)
+    }
+
+    /// Why the view is stale, if it is.
+    pub fn doubt(&self) -> Option<&String> {
+        self.watches.values().find_map(|watch| watch.doubt.as_ref())
+    }
+
+    pub fn take(&mut self, kind: Kind, change: Change) -> News {
+        let watch = self.watches.entry(kind).or_default();
+        match change {
+            Change::Applied(object) => {
+                let key = object.key();
+                if let Some(listed) = &mut watch.listed {
+                    listed.insert(key.clone());
+                }
+                if self.cluster_id.is_none() {
+                    self.cluster_id = identity_in(&object);
+                }
+                return if watch.is_listing {
+                    self.snapshot.apply(object);
+                    News::None
+                } else {
+                    self.edit(kind, &key, |snapshot| snapshot.apply(object))
+                };
+            }
+            Change::Deleted(key) => return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key)),
+            Change::Listing => {
+                watch.listed = self.snapshot.keys(kind).next().map(|_| FxHashSet::default());
+                watch.is_listing = true;
+                watch.doubt.get_or_insert_with(|| format!("{} are being listed again", kind.plural()));
+                // It is soon over, and whatever is planned meanwhile sees the doubt.
+                return News::None;
+            }
+            Change::Listed => {
+                if let Some(listed) = watch.listed.take() {
+                    self.snapshot.retain(kind, |key| listed.contains(key));
+                }
+                *watch = Watch { has_listed: true, ..Watch::default() };
+            }
+            Change::Broken(error) => {
+                tracing::warn!("the watch on {} is broken: {error}", kind.plural());
+                watch.doubt = Some(format!("the watch on {} is broken: {error}", kind.plural()));
+            }
+            Change::Resumed if watch.has_listed && !watch.is_listing => watch.doubt = None,
+            Change::Resumed => {}
+        }
+        News::Trust
+    }
+
+    fn edit(&mut self, kind: Kind, key: &Key, edit: impl FnOnce(&mut Snapshot) -> bool) -> News {
+        let node = |snapshot: &Snapshot| {
+            let node = snapshot.node(snapshot.node_id(&key.name).filter(|_| kind == Kind::Node)?);
+            Some((node.provider_id.to_string(), node.ready))
+        };
+        let before = node(&self.snapshot);
+        if !edit(&mut self.snapshot) {
+            return News::None;
+        }
+        if kind == Kind::Pod && self.snapshot.pod(key).is_some_and(|pod| pod.unschedulable && pod.node_name.is_none()) {
+            return News::Pending;
+        }
+        match (before, node(&self.snapshot)) {
+            (before, after) if before == after => News::Routine,
+            (before, after) => News::Node {
+                name: key.name.to_string(),
+                provider_id: after.or(before).map(|(id, _)| id).unwrap_or_default(),
+            },
+        }
+    }
+}

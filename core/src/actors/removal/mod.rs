@@ -1,0 +1,251 @@
+//! One actor a node that is being removed: taint, look again, evict, wait, terminate. A failure undoes the taint.
+
+mod drain;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
+use tidewater_provider::Instance;
+use tidewater_sim::wire;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use self::drain::Drain;
+use super::orchestrator::{Attachments, LookAgain, Orchestrator, Outcome};
+use super::provider::Link;
+use super::{Shared, message};
+use crate::cluster::{ClusterError, NodeEdit, Permission};
+use crate::names::{DELAY_DELETION_PREFIX, DISPOSABLE, REMOVAL_TAINT};
+use crate::plan::{Removal, RemovalCause};
+use crate::planner::Look;
+
+/// A removal does not go by an inventory that is older than this: the instance may be protected by now.
+const FRESH_INVENTORY: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_secs(1);
+
+/// Why a removal was given up.
+pub struct Abort {
+    pub cause: String,
+    /// False if the node merely turned out to be needed.
+    pub failed: bool,
+}
+
+impl Abort {
+    fn failure(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), failed: true }
+    }
+
+    fn needed(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), failed: false }
+    }
+
+    fn of(step: &'static str) -> impl Fn(ClusterError) -> Self {
+        move |error| Self::failure(format!("cannot {step}: {error}"))
+    }
+}
+
+pub struct Job {
+    pub removal: Removal,
+    pub instance: Instance,
+    pub provider: Link,
+    pub orchestrator: Addr<Orchestrator>,
+    pub shared: Arc<Shared>,
+}
+
+pub struct Remover {
+    called_off: Arc<Notify>,
+    /// Whom to tell if the actor dies before it has reported.
+    unreported: Option<(Addr<Orchestrator>, Removal)>,
+}
+
+pub enum Halt {
+    /// Undo the removal, unless the instance is already being terminated.
+    CallOff,
+    /// Stop where it is.
+    Now,
+}
+message!(Halt => ());
+
+impl Remover {
+    pub fn start(job: Job) -> Addr<Self> {
+        Self::create(|context| {
+            let remover =
+                Self { called_off: Arc::default(), unreported: Some((job.orchestrator.clone(), job.removal.clone())) };
+            let called_off = remover.called_off.clone();
+            context.spawn(async move { job.run(&called_off).await }.into_actor(&remover).map(
+                |result, remover, context| {
+                    remover.report(result);
+                    context.stop();
+                },
+            ));
+            remover
+        })
+    }
+
+    fn report(&mut self, result: Result<(), Abort>) {
+        if let Some((orchestrator, removal)) = self.unreported.take() {
+            orchestrator.do_send(Outcome::Removal(Box::new(removal), result));
+        }
+    }
+}
+
+impl Actor for Remover {
+    type Context = Context<Self>;
+}
+
+impl Drop for Remover {
+    fn drop(&mut self) {
+        self.report(Err(Abort::failure("the removal broke off")));
+    }
+}
+
+impl Handler<Halt> for Remover {
+    type Result = ();
+
+    fn handle(&mut self, halt: Halt, context: &mut Context<Self>) {
+        match halt {
+            Halt::CallOff => self.called_off.notify_one(),
+            Halt::Now => context.terminate(),
+        }
+    }
+}
+
+impl Job {
+    async fn run(&self, called_off: &Notify) -> Result<(), Abort> {
+        let emptied = tokio::select! {
+            biased;
+            () = called_off.notified() => Err(Abort::needed(self.shared.may_act().err().unwrap_or("the removal was called off"))),
+            emptied = self.empty_node() => emptied,
+        };
+        let result = match emptied {
+            Ok(()) => self.give_up_node().await,
+            Err(abort) => Err(abort),
+        };
+        if result.is_err() && self.shared.may_write() {
+            // If this fails too, the next plan finds the taint and tries again.
+            let _ = self.shared.cluster.edit_node(&self.removal.node, &NodeEdit::UndoRemoval).await;
+        }
+        result
+    }
+
+    fn may_act(&self) -> Result<(), Abort> {
+        self.shared.may_act().map_err(Abort::needed)
+    }
+
+    fn is_dead(&self) -> bool {
+        self.removal.cause == RemovalCause::Unready
+    }
+
+    async fn edit(&self, edit: NodeEdit) -> Result<(), Abort> {
+        self.may_act()?;
+        self.shared.cluster.edit_node(&self.removal.node, &edit).await.map_err(Abort::of("update the Node"))
+    }
+
+    /// All that can be undone.
+    async fn empty_node(&self) -> Result<(), Abort> {
+        let rules = &self.shared.settings.drain;
+        self.edit(NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
+        let (refreshed, ()) = futures::join!(self.provider.refresh(FRESH_INVENTORY), sleep(rules.delay_after_taint));
+        refreshed.map_err(|error| Abort::failure(format!("its provider cannot be listed: {error}")))?;
+        let consents = self.read_consents().await?;
+        self.look(Look::Second).await?;
+
+        let drain = Drain::new(self);
+        drain.evict_workloads().await?;
+        if !self.is_dead() {
+            // Volumes detach through the CSI driver's daemon, so it goes after them.
+            self.wait_while(rules.detach_timeout, "volumes are still attached", async |node| {
+                self.has_attachments(node).await
+            })
+            .await?;
+            drain.evict_daemons().await?;
+        }
+        let is_delayed = async |node: &wire::Node| {
+            node.metadata.annotations.iter().any(|(key, _)| key.starts_with(DELAY_DELETION_PREFIX))
+        };
+        self.wait_while(rules.deletion_delay_timeout, "an annotation still asks for a delay", is_delayed).await?;
+
+        if self.read_consents().await? != consents {
+            return Err(Abort::needed("the consent on one of its claims has changed"));
+        }
+        self.look(Look::Last).await
+    }
+
+    /// What cannot be undone. The claims go first: once the Node is gone, nothing would remember them.
+    async fn give_up_node(&self) -> Result<(), Abort> {
+        let releases = &self.removal.releases;
+        if !releases.is_empty() {
+            self.edit(NodeEdit::ReleaseVolumes(releases.iter().map(|release| release.volume.clone()).collect()))
+                .await?;
+        }
+        for release in releases {
+            self.may_act()?;
+            self.shared
+                .cluster
+                .delete_claim(&release.claim, &release.uid)
+                .await
+                .map_err(Abort::of("delete a claim"))?;
+        }
+        let terminated = self.provider.terminate(self.instance.clone()).await;
+        terminated.map_err(|error| Abort {
+            cause: format!("cannot terminate its instance: {error}"),
+            failed: self.may_act().is_ok(),
+        })
+    }
+
+    /// The annotation on each claim that is to be deleted, having checked that it can be.
+    async fn read_consents(&self) -> Result<Vec<Option<String>>, Abort> {
+        let (cluster, mut consents) = (&self.shared.cluster, Vec::new());
+        for release in &self.removal.releases {
+            let permission = Permission::delete_claims(Some(&release.claim.namespace));
+            if !cluster.allows(&permission).await.map_err(Abort::of("check a permission"))? {
+                return Err(Abort::failure(format!("may not {permission}")));
+            }
+            let claim = cluster.claim(&release.claim).await.map_err(Abort::of("read a claim"))?;
+            consents.push(claim.and_then(|claim| claim.metadata.annotation(DISPOSABLE).map(str::to_owned)));
+        }
+        Ok(consents)
+    }
+
+    async fn node(&self) -> Result<wire::Node, Abort> {
+        let node = self.shared.cluster.node(&self.removal.node).await.map_err(Abort::of("read the Node"))?;
+        let node = node.ok_or_else(|| Abort::needed("its Node is gone"))?;
+        let is_tainted = node.spec.taints.iter().any(|taint| taint.key == REMOVAL_TAINT);
+        if is_tainted { Ok(node) } else { Err(Abort::needed("somebody has taken the removal taint off")) }
+    }
+
+    async fn pods(&self) -> Result<Vec<wire::Pod>, Abort> {
+        self.shared.cluster.pods_on(&self.removal.node).await.map_err(Abort::of("list its pods"))
+    }
+
+    /// Has the planner judge the node as the API server has it now, whatever the watches have yet to bring.
+    async fn look(&self, look: Look) -> Result<(), Abort> {
+        let (node, pods) = (self.node().await?, self.pods().await?);
+        let verdict = self.orchestrator.send(LookAgain { look, removal: self.removal.clone(), node, pods }).await;
+        verdict.map_err(Abort::failure)?.map_err(Abort::needed)
+    }
+
+    async fn has_attachments(&self, node: &wire::Node) -> bool {
+        let question = Attachments { node: self.removal.node.clone(), reported: node.status.volumes_attached.len() };
+        self.orchestrator.send(question).await.unwrap_or(false)
+    }
+
+    /// Waits for something to end, but goes on regardless after `most`.
+    async fn wait_while(
+        &self,
+        most: Duration,
+        what: &str,
+        holds: impl AsyncFn(&wire::Node) -> bool,
+    ) -> Result<(), Abort> {
+        let began = Instant::now();
+        while holds(&self.node().await?).await {
+            if began.elapsed() >= most {
+                tracing::warn!(node = self.removal.node, "{what}, but the time to wait for that is up");
+                break;
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! The last check before a removal: would the real scheduler find the room that we found?
+//!
+//! It spreads pods and takes them as they come. So the rehearsal places them its way and in the worst order, smallest
+//! first. A removal that passes is unlikely to strand a pod and buy its node back.
+
+use rustc_hash::FxHashSet;
+use tidewater_sim::{NodeId, Snapshot};
+
+use super::rehome::{self, LikeTheScheduler, Seats};
+use super::screen::Candidate;
+use super::spare_room::SpareRoom;
+use crate::plan::Keep;
+use crate::planner::outlook::Host;
+use crate::planner::survey::Survey;
+
+/// `shunned` are the nodes that will have the soft taint.
+pub fn rehearse(
+    survey: &Survey<'_>,
+    snapshot: &Snapshot,
+    hosts: &[Host],
+    shunned: &FxHashSet<NodeId>,
+    leaving: &[&Candidate<'_>],
+) -> Result<Seats, Keep> {
+    let spare_room = SpareRoom::new(survey, hosts);
+    let (mut snapshot, spare_before, mut seats) = (snapshot.clone(), spare_room.shortfalls(snapshot), Seats::new());
+    let pods = rehome::lift(&mut snapshot, leaving);
+    if !pods.is_empty() {
+        let nodes: Vec<_> = hosts.iter().filter(|host| host.works()).map(|host| host.id).collect();
+        rehome::seat(&mut snapshot, pods, &mut LikeTheScheduler { nodes: &nodes, shunned }, &mut seats)?;
+    }
+    spare_room.is_kept(&snapshot, &spare_before).map(|()| seats)
+}

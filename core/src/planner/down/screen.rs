@@ -1,0 +1,116 @@
+//! Whether a node may go at all, before asking where its pods would run.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tidewater_sim::wire::Budget;
+use tidewater_sim::{Key, Node, NodeId, Pod};
+
+use super::{evictions, volumes};
+use crate::names::{SAFE_TO_EVICT, SCALE_DOWN_DISABLED};
+use crate::plan::{Blocker, ClaimRelease, Keep, NodeState, Wait};
+use crate::planner::survey::{Machine, Member, Survey};
+use crate::planner::usage::is_workload;
+
+/// A node that nothing forbids removing.
+pub struct Candidate<'a> {
+    /// Its place in [`Survey::machines`].
+    pub number: usize,
+    pub machine: &'a Machine,
+    pub member: &'a Member<'a>,
+    pub node: &'a Node,
+    pub releases: Vec<ClaimRelease>,
+    /// The budgets that its evictions draw on, each with how many.
+    pub budgets: Vec<(&'a Budget, i32)>,
+    /// A pod that has to finish first.
+    unfinished: Option<&'a Key>,
+}
+
+impl Candidate<'_> {
+    pub fn id(&self) -> NodeId {
+        self.machine.id
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.machine.state == NodeState::Ready
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.machine.usage.pods() == 0
+    }
+
+    /// A budget that allows fewer evictions than the drain needs, so that some replacement must be ready first.
+    pub fn overdrawn_budget(&self) -> Option<&Budget> {
+        self.budgets
+            .iter()
+            .find(|(budget, needed)| *needed > budget.status.disruptions_allowed.max(1))
+            .map(|(budget, _)| *budget)
+    }
+
+    /// What the drain has to wait for, given what other drains have yet to take from the budgets.
+    pub fn wait(&self, promised: &FxHashMap<Key, i32>) -> Option<Wait> {
+        let lacks = |(budget, needed): &&(&Budget, i32)| {
+            let promised = promised.get(&budget.metadata.key()).copied().unwrap_or(0);
+            evictions::allowed_now(budget).saturating_sub(promised) < if promised == 0 { 1 } else { *needed }
+        };
+        let budget = self.budgets.iter().find(lacks).map(|(budget, _)| Wait::Budget(budget.metadata.key()));
+        self.unfinished.cloned().map(Wait::Completion).or(budget)
+    }
+}
+
+/// The rules that do not look at a node's pods. Returns the member that it is.
+pub fn standing<'a>(survey: &'a Survey<'a>, machine: &Machine) -> Result<&'a Member<'a>, Keep> {
+    let member = &survey.members[machine.member.ok_or(Keep::Unmanaged)?];
+    let (down, node) = (&survey.settings.scale_down, survey.snapshot.node(machine.id));
+    if !down.enabled || (machine.state == NodeState::Unready && !down.unready_enabled) {
+        Err(Keep::Disabled)
+    } else if node.annotations.get(SCALE_DOWN_DISABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        Err(Keep::Annotated)
+    } else if member.instance.is_some_and(|instance| instance.protected) {
+        Err(Keep::Protected)
+    } else if let Some(halt) = &survey.halt {
+        Err(Keep::Halted { halt: halt.clone() })
+    } else if let Some(cause) = &survey.pools[member.pool].account.failure {
+        Err(Keep::StaleInventory { cause: cause.clone() })
+    } else {
+        Ok(member)
+    }
+}
+
+/// The pods that a drain would evict.
+pub fn evictees<'a>(survey: &'a Survey<'_>, id: NodeId) -> impl Iterator<Item = &'a Arc<Pod>> {
+    survey.snapshot.pods_on(id).iter().filter(|pod| pod.deleted.is_none() && is_workload(pod))
+}
+
+/// The rules for a node's pods and volumes.
+pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a>) -> Result<Candidate<'a>, Keep> {
+    let machine = &survey.machines[number];
+    let node = survey.snapshot.node(machine.id);
+    let mut candidate =
+        Candidate { number, machine, member, node, releases: Vec::new(), budgets: Vec::new(), unfinished: None };
+    let rules = evictions::Rules::new(survey, machine.state == NodeState::Ready);
+    for pod in evictees(survey, machine.id) {
+        let keep = |blocker| Keep::Pod { pod: pod.key.clone(), blocker };
+        if pod.annotation(SAFE_TO_EVICT) == Some("on-completion") {
+            candidate.unfinished = Some(&pod.key);
+            continue;
+        }
+        rules.allow(pod).map_err(keep)?;
+        if let Some(budget) = evictions::budget_drawn_on(survey.snapshot, pod).map_err(keep)? {
+            match candidate.budgets.iter_mut().find(|(known, _)| std::ptr::eq(*known, budget)) {
+                Some((_, needed)) => *needed += 1,
+                None => candidate.budgets.push((budget, 1)),
+            }
+        }
+    }
+    candidate.releases = volumes::releases(survey, node)?;
+    // A pod whose claim is deleted last cannot run again during the drain.
+    let waits_for_claim =
+        |pod: &&Arc<Pod>| pod.claims().any(|used| candidate.releases.iter().any(|release| release.claim == used.claim));
+    if let Some(budget) = candidate.overdrawn_budget()
+        && let Some(pod) = evictees(survey, machine.id).find(waits_for_claim)
+    {
+        return Err(Keep::Pod { pod: pod.key.clone(), blocker: Blocker::BudgetDeadlock(budget.metadata.key()) });
+    }
+    Ok(candidate)
+}

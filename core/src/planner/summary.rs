@@ -1,0 +1,147 @@
+//! The plan's reports on nodes and groups, and its totals.
+
+use tidewater_provider::Price;
+
+use super::draft::Draft;
+use super::money::{add_to, paid_until};
+use super::offers::Offers;
+use super::survey::{Member, Survey};
+use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport};
+
+/// `fates` has one for each of the survey's machines.
+pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: &mut Draft) {
+    let mut groups: Vec<_> = (0..survey.pools.len()).map(|pool| group_report(survey, offers, pool)).collect();
+    let mut nodes = Vec::with_capacity(survey.machines.len());
+    let totals = &mut draft.plan.totals;
+
+    for (machine, fate) in survey.machines.iter().zip(fates) {
+        let (node, member) = (survey.snapshot.node(machine.id), machine.member.map(|member| &survey.members[member]));
+        if machine.state != NodeState::Gone {
+            totals.cores = totals.cores.saturating_add(node.capacity.cpu.unsigned_abs().div_ceil(1000));
+            totals.memory = totals.memory.saturating_add(node.capacity.memory.unsigned_abs());
+        }
+        let share = |resource| machine.usage.share(resource, &node.allocatable);
+        let report = node_report(survey, &node.name, member, machine.state, fate);
+        nodes.push((
+            member,
+            NodeReport { pods: machine.usage.pods(), cpu: share("cpu"), memory: share("memory"), ..report },
+        ));
+    }
+    for member in survey.members.iter().filter(|member| member.node.is_none()) {
+        let is_cleaned = draft.plan.cleanups.iter().any(|cleanup| cleanup.instance.key() == member.key);
+        let fate = match member.state {
+            _ if is_cleaned => Fate::Leaving,
+            NodeState::Leaving => Fate::Leaving,
+            NodeState::Overdue if super::upkeep::may_hold_data(survey, member) => Fate::Kept(Keep::MayHoldData),
+            _ => Fate::Kept(Keep::Coming { until: member.deadline }),
+        };
+        nodes.push((Some(member), node_report(survey, member.name, Some(member), member.state, fate)));
+    }
+
+    for (member, report) in &nodes {
+        count(&mut totals.nodes, report);
+        if let Some(member) = member {
+            count(&mut groups[member.pool].nodes, report);
+            add_to(&mut totals.price, report.price.as_ref(), member.counts().into());
+            let stays = !matches!(report.fate, Fate::Leaving | Fate::Removed(_));
+            add_to(&mut totals.planned_price, report.price.as_ref(), stays.into());
+        }
+    }
+    for purchase in &draft.plan.purchases {
+        add_to(&mut totals.planned_price, purchase.price.as_ref(), purchase.count);
+    }
+
+    draft.plan.groups = groups;
+    draft.plan.nodes = nodes.into_iter().map(|(_, report)| report).collect();
+    report_strangers(survey, draft);
+    draft.plan.nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    for account in &survey.situation.accounts {
+        if let Some(failure) = &account.failure {
+            draft.notice(
+                NoticeKind::ProviderUnavailable,
+                format!("provider {} cannot be listed: {failure}", account.name),
+            );
+        }
+    }
+}
+
+fn node_report(
+    survey: &Survey<'_>,
+    name: &str,
+    member: Option<&Member<'_>>,
+    state: NodeState,
+    fate: Fate,
+) -> NodeReport {
+    let group = member.map(|member| survey.pools[member.pool].group);
+    NodeReport {
+        name: name.into(),
+        group: group.map(|group| group.name.as_str().into()),
+        offering: member.map(|member| member.offering.into()),
+        state,
+        price: member.and_then(|member| member.price.clone()),
+        paid_until: member
+            .zip(group)
+            .and_then(|(member, group)| Some(paid_until(member.created, group.billing_period?, survey.now))),
+        pods: 0,
+        cpu: 0.0,
+        memory: 0.0,
+        fate,
+    }
+}
+
+fn report_strangers(survey: &Survey<'_>, draft: &mut Draft) {
+    for (pool, instance) in &survey.strangers {
+        let group = &survey.pools[*pool].group.name;
+        let report = node_report(survey, &instance.name, None, NodeState::Foreign, Fate::Kept(Keep::Foreign));
+        draft.plan.nodes.push(NodeReport {
+            group: Some(group.into()),
+            offering: Some(instance.offering.as_str().into()),
+            ..report
+        });
+        if instance.owner == tidewater_provider::Owner::Unmarked {
+            draft.notice(
+                NoticeKind::StrayInstance,
+                format!("{} is labelled for {group}, but {}; it is left alone", instance.name, Keep::Foreign),
+            );
+        }
+    }
+}
+
+fn count(counts: &mut NodeCounts, report: &NodeReport) {
+    match report.state {
+        NodeState::Booting => counts.booting += 1,
+        NodeState::Starting => counts.starting += 1,
+        NodeState::Ready => counts.ready += 1,
+        NodeState::Unready => counts.unready += 1,
+        NodeState::Leaving => counts.leaving += 1,
+        NodeState::Overdue => counts.overdue += 1,
+        NodeState::Gone | NodeState::Foreign => {}
+    }
+    counts.unneeded += u32::from(matches!(report.fate, Fate::Unneeded { .. } | Fate::Removed(_)));
+}
+
+fn group_report(survey: &Survey<'_>, offers: &Offers<'_>, number: usize) -> GroupReport {
+    let pool = &survey.pools[number];
+    let members = survey.members_of(pool).filter(|member| member.counts());
+    let mut prices: Vec<Price> = Vec::new();
+    members.clone().for_each(|member| add_to(&mut prices, member.price.as_ref(), 1));
+    let offerings = offers[offers.of_pool(number)].iter().map(|offer| OfferingReport {
+        id: offer.offering.id.clone(),
+        price: offer.price.clone(),
+        fallback: offer.offering.fallback,
+        cpu: offer.blank.room().cpu,
+        memory: offer.blank.room().memory,
+        hold: offer.hold.clone(),
+    });
+    GroupReport {
+        name: pool.group.name.clone(),
+        provider: pool.account.name.clone(),
+        min: pool.group.min,
+        max: pool.group.max,
+        size: members.count() as u32,
+        nodes: NodeCounts::default(),
+        price: prices.into_iter().next(),
+        headroom: pool.group.headroom.clone(),
+        offerings: offerings.collect(),
+    }
+}

@@ -1,0 +1,138 @@
+//! The state of a scale-up: what has been placed where, and what has been bought for it.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tidewater_sim::packing::{Class, ClassId, Demand, Load, Menu, Packer};
+use tidewater_sim::{Key, NodeId, Pod, Snapshot};
+
+use super::Market;
+use crate::plan::{Purchase, PurchaseCause};
+use crate::planner::ledger::Ceiling;
+use crate::planner::outlook::{Host, Outlook};
+
+/// A node that this plan buys.
+#[derive(Clone, Copy)]
+pub struct Bought {
+    pub id: NodeId,
+    pub offer: usize,
+    cause: PurchaseCause,
+}
+
+#[derive(Clone)]
+pub struct Basket<'a> {
+    pub market: &'a Market<'a>,
+    pub packer: Packer,
+    pub ceiling: Ceiling<'a>,
+    pub hosts: Vec<Host>,
+    pub bought: Vec<Bought>,
+    /// What the next purchases are for.
+    pub cause: PurchaseCause,
+    loads: FxHashMap<NodeId, Load>,
+}
+
+impl<'a> Basket<'a> {
+    pub fn new(market: &'a Market<'a>, snapshot: Snapshot, hosts: Vec<Host>, classes: Vec<Class>) -> Self {
+        Self {
+            market,
+            packer: Packer::new(snapshot, Demand::new(classes)),
+            ceiling: market.ceiling.clone(),
+            hosts,
+            bought: Vec::new(),
+            cause: PurchaseCause::Pods,
+            loads: FxHashMap::default(),
+        }
+    }
+
+    /// Puts what fits on the nodes that are already in it.
+    pub fn fill_hosts(&mut self) {
+        for at in 0..self.hosts.len() {
+            if self.packer.demand.is_met() {
+                return;
+            }
+            let id = self.hosts[at].id;
+            let load = self.packer.fill(id);
+            self.note([(id, load)]);
+        }
+        self.top_up(&self.packer.demand.open_classes().collect::<Vec<_>>());
+    }
+
+    /// See [`Packer::top_up`].
+    pub fn top_up(&mut self, classes: &[ClassId]) {
+        let loads = self.packer.top_up(classes, self.hosts.iter().map(|host| host.id));
+        self.note(loads);
+    }
+
+    pub fn note(&mut self, loads: impl IntoIterator<Item = (NodeId, Load)>) {
+        for (id, load) in loads.into_iter().filter(|(_, load)| !load.pods.is_empty()) {
+            self.loads.entry(id).or_default().pods.extend(load.pods);
+        }
+    }
+
+    /// Buys one node and fills it, if the limits allow and `accept` takes the load.
+    pub fn buy_filled(&mut self, offer: usize, menu: &mut Menu, accept: impl FnOnce(&Load) -> bool) -> Option<Load> {
+        self.ceiling.allows(&self.market.offers[offer]).ok()?;
+        let (id, load) = self.packer.fill_new(&self.market.offers[offer].blank, menu, accept)?;
+        self.add(id, offer);
+        self.note([(id, load.clone())]);
+        Some(load)
+    }
+
+    pub fn buy_empty(&mut self, offer: usize) {
+        let name = format!("spare node {}", self.bought.len());
+        let id = self.market.offers[offer].blank.add_to(&mut self.packer.snapshot, &name);
+        self.add(id, offer);
+    }
+
+    fn add(&mut self, id: NodeId, offer: usize) {
+        self.ceiling.buy(&self.market.offers[offer]);
+        self.hosts.push(Host::planned(id, self.market.offers, offer));
+        self.bought.push(Bought { id, offer, cause: self.cause });
+    }
+
+    /// What the purchases weigh, which is their hourly price where prices compare.
+    pub fn spent(&self) -> f64 {
+        self.bought.iter().map(|bought| self.market.offers.weight(bought.offer)).sum()
+    }
+
+    pub fn has_load(&self, id: NodeId) -> bool {
+        self.loads.contains_key(&id)
+    }
+
+    pub fn load(&self, id: NodeId) -> Option<&Load> {
+        self.loads.get(&id)
+    }
+
+    pub fn pods_for(&self, id: NodeId) -> Vec<Key> {
+        self.load(id).into_iter().flat_map(|load| load.pods(&self.packer.demand)).map(|pod| pod.key.clone()).collect()
+    }
+
+    /// One purchase for each offer and cause. Each starts from the size that the ones before it leave.
+    pub fn purchases(&self) -> Vec<Purchase> {
+        let mut bought = self.bought.clone();
+        bought.sort_by_key(|bought| (bought.offer, bought.cause as u8));
+        let mut ceiling = self.market.ceiling.clone();
+        let purchase = |alike: &[Bought]| {
+            let offer = &self.market.offers[alike[0].offer];
+            let size = ceiling.size(offer.pool);
+            alike.iter().for_each(|_| ceiling.buy(offer));
+            Purchase {
+                provider: self.market.survey.pools[offer.pool].account.name.clone(),
+                group: offer.group.name.clone(),
+                offering: offer.offering.id.clone(),
+                count: alike.len() as u32,
+                size,
+                max: offer.group.max,
+                price: offer.price.clone(),
+                cause: alike[0].cause,
+                loads: alike.iter().map(|bought| self.pods_for(bought.id)).collect(),
+            }
+        };
+        bought.chunk_by(|a, b| (a.offer, a.cause) == (b.offer, b.cause)).map(purchase).collect()
+    }
+
+    pub fn into_outlook(mut self, expected: Vec<Arc<Pod>>) -> Outlook {
+        self.hosts.iter_mut().for_each(|host| host.awaited = self.loads.contains_key(&host.id));
+        Outlook { snapshot: self.packer.snapshot, hosts: self.hosts, expected }
+    }
+}
