@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidewater_core::Settings;
+use tidewater_core::{Expander, Settings};
 use tidewater_provider::Provider;
 
 use crate::commands::CommandLine;
@@ -33,6 +34,7 @@ use crate::providers::Registry;
 /// ```
 pub struct App {
     providers: Registry,
+    expander: Option<Arc<dyn Expander>>,
 }
 
 impl Default for App {
@@ -44,7 +46,7 @@ impl Default for App {
 impl App {
     /// The program with the providers that this crate's features select.
     pub fn new() -> Self {
-        Self { providers: Registry::built_in() }
+        Self { providers: Registry::built_in(), expander: None }
     }
 
     /// Adds a type of provider, or replaces the one of that name.
@@ -61,6 +63,13 @@ impl App {
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
         self.providers.add_plug_in(name, connect);
+        self
+    }
+
+    /// Puts an expander of your own before those that the settings name.
+    #[must_use]
+    pub fn expander(mut self, expander: impl Expander) -> Self {
+        self.expander = Some(Arc::new(expander));
         self
     }
 
@@ -137,6 +146,11 @@ impl Context {
     /// Reads one settings file, whatever the flags and the environment say. It logs nothing.
     pub fn load_file(&self, path: &Path) -> anyhow::Result<Configuration> {
         Configuration::from_file(path, &self.app.providers)
+    }
+
+    /// The program's own expander, which every plan should use.
+    pub fn expander(&self) -> Option<&Arc<dyn Expander>> {
+        self.app.expander.as_ref()
     }
 
     /// The settings flags that were given.

@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod config;
+mod daemon;
 
 use anyhow::bail;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -44,7 +45,7 @@ impl Command {
             Self::Config(args) => config::run(args, context),
             Self::Flags => crate::print(flags::manual_page()),
             Self::Completions(args) => completions::run(args),
-            Self::Daemon => bail!("give a command; see `tidewater --help`"),
+            Self::Daemon => daemon::run(context),
         }
     }
 }
