@@ -6,10 +6,14 @@
 mod app;
 mod commands;
 pub mod configuration;
+pub mod dashboard;
+mod describe;
 mod flags;
 mod http;
 mod logging;
+mod manifests;
 mod providers;
+mod snapshot_file;
 mod spelling;
 
 use std::io::{ErrorKind, Write};

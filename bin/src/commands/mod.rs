@@ -4,6 +4,9 @@ mod check;
 mod completions;
 mod config;
 mod daemon;
+mod explain;
+mod plan;
+mod snapshot;
 
 use anyhow::bail;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -22,6 +25,12 @@ struct Program {
 /// What to do.
 #[derive(Subcommand)]
 pub enum Command {
+    /// Show what would be bought and removed, at what price, and why
+    Plan(plan::Args),
+    /// Say why a pod is pending, or why a node stays
+    Explain(explain::Args),
+    /// Save all that planning reads, without secrets, so that a plan can be replayed
+    Snapshot(snapshot::Args),
     /// Check the settings, the permissions and the clouds, and change nothing
     Check,
     /// Print the settings in effect as a settings file, without secrets
@@ -41,6 +50,9 @@ impl Command {
     /// Runs it to its end.
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
+            Self::Plan(args) => plan::run(args, context),
+            Self::Explain(args) => explain::run(args, context),
+            Self::Snapshot(args) => snapshot::run(args, context),
             Self::Check => check::run(context),
             Self::Config(args) => config::run(args, context),
             Self::Flags => crate::print(flags::manual_page()),

@@ -76,11 +76,17 @@ impl Display for RemovalCause {
 impl Display for Cleanup {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "delete {} from {}: ", self.instance.name, self.instance.group)?;
-        match &self.cause {
-            CleanupCause::NeverJoined => f.write_str("it never joined the cluster")?,
-            CleanupCause::Failed(error) => write!(f, "it could not be made: {error}")?,
-        }
+        self.cause.fmt(f)?;
         with_price(f, "saves", self.price.as_ref(), 1)
+    }
+}
+
+impl Display for CleanupCause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NeverJoined => f.write_str("it never joined the cluster"),
+            Self::Failed(error) => write!(f, "it could not be made: {error}"),
+        }
     }
 }
 
