@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use tidewater_core::{Plan, Settings, Situation, planner};
+use tidewater_core::planner::Planner;
+use tidewater_core::{Plan, Settings, Situation};
 use tidewater_sim::Snapshot;
 use tidewater_sim::wire::Object;
 
@@ -32,9 +33,11 @@ struct Header {
 }
 
 impl Capture {
-    /// Runs the planner.
-    pub fn plan(self) -> Plan {
-        planner::plan(&Snapshot::from_iter(self.objects), &self.situation, &self.settings)
+    /// Runs the planner, with the program's own expander if it has one.
+    pub fn plan(self, context: &crate::Context) -> Plan {
+        let planner =
+            Planner { expander: context.expander().map(|expander| &**expander), ..Planner::new(&self.settings) };
+        planner.plan(&Snapshot::from_iter(self.objects), &self.situation).0
     }
 
     /// The file's text.

@@ -46,6 +46,7 @@ async fn scale(configuration: &Configuration, context: &Context) -> anyhow::Resu
     probes.handle.get_or_init(|| handle.clone());
     if let Some(listener) = dashboard {
         tracing::info!("the dashboard is at http://{}", listener.local_addr()?);
+        tokio::spawn(crate::dashboard::serve(listener, &handle));
     }
 
     tokio::select! {

@@ -46,11 +46,11 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let Gathered { capture, origin, .. } = args.inputs.gather(context)?;
     match args.subject {
         Subject::Pod => {
-            let explanation = pod::explain(capture, &args.name, args.inputs.namespace.as_deref())?;
+            let explanation = pod::explain(capture, &args.name, args.inputs.namespace.as_deref(), context)?;
             print(args.output, Answer { origin, explanation }, pod::Explanation::write)
         }
         Subject::Node => {
-            let explanation = node::explain(&capture.plan(), &args.name)?;
+            let explanation = node::explain(&capture.plan(context), &args.name)?;
             print(args.output, Answer { origin, explanation }, node::Explanation::write)
         }
     }

@@ -8,8 +8,8 @@ use tidewater_sim::Key;
 use tidewater_sim::wire::{Object, Pod};
 
 use crate::commands::plan::output::Text;
-use crate::describe;
 use crate::snapshot_file::Capture;
+use crate::{Context, describe};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -22,11 +22,11 @@ pub struct Explanation {
     pending: Option<PendingPods>,
 }
 
-pub fn explain(mut capture: Capture, name: &str, namespace: Option<&str>) -> Result<Explanation> {
+pub fn explain(mut capture: Capture, name: &str, namespace: Option<&str>, context: &Context) -> Result<Explanation> {
     let pod = find(&capture.objects, name, namespace)?.clone();
     let key = pod.metadata.key();
     capture.situation.explain = Some(key.clone());
-    let plan = capture.plan();
+    let plan = capture.plan(context);
     let mut pending = plan.pod(&key).cloned();
     if let Some(set) = &mut pending {
         set.pods.retain(|other| other.key == key);
