@@ -3,5 +3,19 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod clouds;
+mod faults;
+mod founding;
 mod harness;
+mod installers;
 mod kube_cluster;
+mod leadership;
+mod permissions;
+mod reporting;
+mod savings;
+mod scale_down;
+mod scale_up;
+mod support;
+mod switching;
+
+/// The path of the program under test.
+const TIDEWATER: &str = env!("CARGO_BIN_EXE_tidewater-under-test");

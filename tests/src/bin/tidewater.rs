@@ -1,0 +1,5 @@
+//! The `tidewater` program, built again under another name for the tests to run.
+
+fn main() -> std::process::ExitCode {
+    tidewater::main()
+}
