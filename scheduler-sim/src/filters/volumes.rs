@@ -1,6 +1,7 @@
 //! The four volume filters.
 
 use super::Trial;
+use crate::model::shape::InlineDisk;
 use crate::rejection::{Reason, forbid, require};
 use crate::storage::{Source, State};
 use crate::{ClaimProblem, Key, Mismatch, Rejection};
@@ -25,8 +26,10 @@ impl Trial<'_> {
 
     fn is_taken(&self, claim: &Key) -> bool {
         let storage = &self.snapshot.storage;
-        // The scheduler compares a nominated pod's claims by name alone, whatever its namespace.
-        let mut promised = self.nominees.iter().flat_map(|pod| &pod.claims).filter(|it| it.template.is_none());
+        // The scheduler sees nominated pods' claims only if an inline disk makes it run this filter at all, and it then
+        // compares them by name alone, whatever their namespace.
+        let nominees = self.nominees.iter().filter(|_| self.shape.disks.iter().any(InlineDisk::is_restricted));
+        let mut promised = nominees.flat_map(|pod| &pod.claims).filter(|it| it.template.is_none());
         storage.is_exclusive(claim) && (storage.is_in_use(claim) || promised.any(|it| it.key.name == claim.name))
     }
 

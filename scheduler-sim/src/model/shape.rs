@@ -198,6 +198,11 @@ impl InlineDisk {
         cloud.or(iscsi).or(rbd).map(|(kind, disk)| Self { kind, disk: disk.clone() })
     }
 
+    /// Whether disks of its kind can conflict at all.
+    pub fn is_restricted(&self) -> bool {
+        matches!(self.kind, DiskKind::Cloud(InTree::Ebs | InTree::Gce) | DiskKind::Iscsi | DiskKind::Rbd)
+    }
+
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.disk, &other.disk);
         let written = !(own.read_only && theirs.read_only);

@@ -95,7 +95,7 @@ impl Storage {
     fn best_volume(&self, unbound: &Unbound, node: &Node, is_free: impl Fn(&SmolStr) -> bool) -> Option<&Volume> {
         let class = unbound.class.metadata.name.as_str();
         let promised = unbound.claim.and_then(|(key, claim)| {
-            let mut volumes = self.promised.get(key).filter_map(|name| self.volume(name));
+            let mut volumes = self.promised.get(key).filter(|name| is_free(name)).filter_map(|name| self.volume(name));
             volumes.find(|it| {
                 it.object.class() == class && claim.is_promised(&it.object) && claim.request.can_use(&it.object)
             })

@@ -157,7 +157,9 @@ impl Storage {
             return None;
         };
         // A rollback could bind a remade claim again, behind the back of a probe that has forgotten its name.
+        // Beside an inline disk, the name is compared with those of nominated pods' claims.
         let private = !claim.request.unmade
+            && pod.shape.disks.is_empty()
             && self.users.get(key).eq([&pod.key])
             && !self.placed_users.contains(key)
             && self.promised.count(key) == 0;
