@@ -164,6 +164,6 @@ impl Handler<Stop> for Reporter {
     type Result = ();
 
     fn handle(&mut self, _: Stop, context: &mut Context<Self>) {
-        context.terminate();
+        context.stop();
     }
 }

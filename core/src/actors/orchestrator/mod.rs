@@ -338,6 +338,6 @@ impl Handler<Stop> for Orchestrator {
 
     fn handle(&mut self, _: Stop, context: &mut Context<Self>) {
         self.removals.values().for_each(|(_, remover)| remover.do_send(HaltRemoval::Now));
-        context.terminate();
+        context.stop();
     }
 }

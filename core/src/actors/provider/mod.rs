@@ -78,7 +78,7 @@ impl Handler<Request> for ProviderActor {
             Request::Terminate(instance, reply) => {
                 self.spawn(async move { drop(reply.send(clerk.terminate(&instance).await)) })
             }
-            Request::Stop => context.terminate(),
+            Request::Stop => context.stop(),
         }
     }
 }

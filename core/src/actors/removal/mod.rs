@@ -106,7 +106,7 @@ impl Handler<Halt> for Remover {
     fn handle(&mut self, halt: Halt, context: &mut Context<Self>) {
         match halt {
             Halt::CallOff => self.called_off.notify_one(),
-            Halt::Now => context.terminate(),
+            Halt::Now => context.stop(),
         }
     }
 }
