@@ -34,12 +34,14 @@ pub struct Sample {
     pub monthly_price: Monthly,
 }
 
-/// An event, in words. Those of a large purchase are much smaller than the event.
+/// An event in words, which unlike the event do not list every pod of a purchase.
 #[derive(Clone, Serialize)]
 pub struct Decision {
     pub at: Timestamp,
     pub message: String,
     pub warning: bool,
+    /// How often it happened in a row.
+    pub times: u32,
 }
 
 impl History {
@@ -72,14 +74,14 @@ impl History {
     }
 
     pub fn note(&mut self, event: Event) {
-        if !event.what.is_detail() {
-            self.decisions.truncate(MAX_DECISIONS - 1);
-            self.decisions.push_front(Decision {
-                at: event.at,
-                message: event.to_string(),
-                warning: event.what.is_warning(),
-            });
+        if event.what.is_detail() {
+            return;
         }
+        let message = event.to_string();
+        let repeated = self.decisions.pop_front_if(|last| last.message == message);
+        let times = repeated.map_or(1, |last| last.times.saturating_add(1));
+        self.decisions.truncate(MAX_DECISIONS - 1);
+        self.decisions.push_front(Decision { at: event.at, message, warning: event.what.is_warning(), times });
     }
 
     /// The time that the charts cover, by the autoscaler's clock, which may be virtual.

@@ -111,13 +111,12 @@ fn tiles(plan: &Plan) -> Markup {
     let outlook = if steady { "no change in sight".to_owned() } else { format!("heading for {settled}") };
     let stuck = describe::pod_count(plan.pods.iter().filter(|set| describe::is_stuck(set)));
     let saving = describe::unneeded_price(plan);
-    let saving =
-        if saving.is_zero() { "nothing to save".to_owned() } else { format!("saves {saving} a month when they go") };
+    let saving = if saving.is_zero() { "nothing to save".to_owned() } else { format!("{saving} a month to be saved") };
     html! {
         dl.tiles {
             (tile("Nodes in groups", size, &format!("cluster: {}, {memory}", counted(totals.cores as usize, "core"))))
             (tile("Price a month", price, &outlook))
-            (tile("Pending pods", describe::pod_count(&plan.pods), &format!("{stuck} that nothing can serve")))
+            (tile("Pending pods", describe::pod_count(&plan.pods), &format!("{stuck} stuck")))
             (tile("Unneeded nodes", describe::unneeded(plan).count(), &saving))
         }
     }

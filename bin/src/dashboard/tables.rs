@@ -112,7 +112,10 @@ fn pods_row(set: &PendingPods) -> Markup {
 fn decision_row(decision: &Decision) -> Markup {
     html! {
         td.tight.faint { (decision.at.strftime("%b %-d, %H:%M:%S")) }
-        td.trouble[decision.warning] { (decision.message) }
+        td.trouble[decision.warning] {
+            (decision.message)
+            @if decision.times > 1 { " " span.tag { (decision.times) " times" } }
+        }
     }
 }
 

@@ -123,7 +123,7 @@ async fn a_large_cluster_is_filtered_and_paged() {
     served.plans.send_replace(Some(Arc::new(Plan { nodes, ..Plan::default() })));
     let shown = async |query: &str| {
         let page = served.get(&format!("/?{query}")).await;
-        assert!(page.len() < 50_000 && page.contains("saves 7.30 EUR a month"));
+        assert!(page.len() < 50_000 && page.contains("7.30 EUR a month to be saved"));
         let numbers: Vec<u32> = page.split("<b>node-").skip(1).map(|rest| rest[..4].parse().unwrap()).collect();
         (numbers.first().copied(), numbers.len())
     };
@@ -142,9 +142,10 @@ fn the_history_is_bounded_and_keeps_its_peak() {
     for step in 0..2000 {
         second += random.i64(0..120);
         history.sample(&fleet(second, if step == 1500 { 900 } else { random.u32(..50) }));
-        history.note(noticed("again"));
+        history.note(noticed(&(step / 2).to_string()));
         assert!(history.samples.len() <= MAX_SAMPLES && history.decisions.len() <= MAX_DECISIONS);
     }
+    assert!(history.decisions.iter().all(|decision| decision.times == 2));
     history.sample(&fleet(second, 77));
     let (from, to) = history.span().unwrap();
     assert_eq!(to.duration_since(from), SignedDuration::from_hours(24));

@@ -2,16 +2,17 @@
 
 use std::fmt::Display;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use smol_str::format_smolstr;
 use tidewater_sim::Key;
-use tidewater_sim::wire::{Kind, Meta, Object, PodSpec};
+use tidewater_sim::wire::{Container, Kind, Meta, Object, PodSpec};
 
 use super::Manifests;
 use super::document::Document;
 use super::workload::{ReplicaRange, Workload, WorkloadKind};
+use crate::spelling;
 
 /// The API groups of the kinds that are read. Custom resources reuse names such as `Job` and `Node`.
 const GROUPS: [&str; 9] =
@@ -40,9 +41,15 @@ impl Role {
             ("LimitRange", Self::LimitRange),
             ("HorizontalPodAutoscaler", Self::PodAutoscaler),
         ];
-        let known = workloads.into_iter().chain(plain).chain(others).find(|(name, _)| name.eq_ignore_ascii_case(kind));
-        known.map(|(_, role)| role).or_else(|| Self::of(kind.strip_suffix("List")?).map(|_| Self::List))
+        let roles = workloads.into_iter().chain(plain).chain(others);
+        let find = |kind: &str| roles.clone().find(|(name, _)| name.eq_ignore_ascii_case(kind)).map(|(_, role)| role);
+        find(kind).or_else(|| find(kind.strip_suffix("List")?).map(|_| Self::List))
     }
+}
+
+/// The workload kind that an unknown one is a slip for. Skipping that would understate the price.
+fn meant(kind: &str) -> Option<&'static str> {
+    spelling::nearest(kind, WorkloadKind::ALL.map(WorkloadKind::name).into_iter().chain(["Pod"]))
 }
 
 /// A value, and where it stands in its document.
@@ -91,9 +98,24 @@ impl<'a> Item<'a> {
         self.document.error_at(&self.path, format_args!("{}{separator}{problem}", self.path.join(".")))
     }
 
-    /// Refuses a pod spec that has no containers, which is how wrong indentation usually shows.
-    pub fn require_containers(&self, spec: &PodSpec) -> Result<()> {
-        if spec.containers.is_empty() { Err(self.child("containers").error("is missing or empty")) } else { Ok(()) }
+    /// Refuses what the API server would, where that would understate a pod. Wrong indentation usually shows as a
+    /// pod without containers.
+    pub fn check_pod_spec(&self, spec: &PodSpec) -> Result<()> {
+        self.require_camel_case()?;
+        ensure!(!spec.containers.is_empty(), self.child("containers").error("is missing or empty"));
+        for (index, Container { resources, .. }) in spec.containers.iter().enumerate() {
+            let negative =
+                resources.requests.values().chain(resources.limits.values()).any(|amount| amount.millis() < 0);
+            ensure!(!negative, self.child("containers").child(index).child("resources").error("must not be negative"));
+        }
+        Ok(())
+    }
+
+    /// Refuses a field such as `Replicas`, which would otherwise read as absent.
+    pub fn require_camel_case(&self) -> Result<()> {
+        let mut keys = self.value.as_object().into_iter().flat_map(|fields| fields.keys());
+        let capitalised = keys.find(|key| key.starts_with(char::is_uppercase));
+        capitalised.map_or(Ok(()), |key| Err(self.child(key).error("a field's name begins in lower case")))
     }
 
     /// Whether Helm makes it only for a test, a rollback or a deletion.
@@ -106,7 +128,7 @@ impl<'a> Item<'a> {
 impl Manifests {
     pub(super) fn add_document(&mut self, document: Document<'_>) -> Result<()> {
         // Release manifests are mostly custom resource definitions, which are not worth building a tree for.
-        if let Some(kind) = document.stated_kind()?.filter(|kind| Role::of(kind).is_none()) {
+        if let Some(kind) = document.stated_kind()?.filter(|kind| Role::of(kind).is_none() && meant(kind).is_none()) {
             self.skip(kind.to_owned());
             return document.check();
         }
@@ -145,6 +167,14 @@ impl Manifests {
     fn add_object(&mut self, item: &Item<'_>, kind: &str) -> Result<()> {
         let group = item.text("apiVersion").and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
         match Role::of(kind) {
+            None if GROUPS.contains(&group)
+                && let Some(meant) = meant(kind) =>
+            {
+                return Err(item.child("kind").error(format!("there is no {kind:?}; did you mean {meant}?")));
+            }
+            None if !kind.chars().all(|c| c.is_ascii_alphanumeric()) => {
+                return Err(item.child("kind").error(format!("{kind:?} may have only ASCII letters and digits")));
+            }
             None => self.skip(kind.to_owned()),
             Some(_) if !GROUPS.contains(&group) => self.skip(format!("{kind}.{group}")),
             Some(_) if item.is_passing_hook() => self.skip("Helm hook".to_owned()),
@@ -190,7 +220,7 @@ impl Manifests {
         }
         if let Object::Pod(pod) = &mut object {
             let spec = item.child("spec");
-            spec.require_containers(&pod.spec)?;
+            spec.check_pod_spec(&pod.spec)?;
             self.admission.note_runtime(pod.metadata.key(), spec.child("runtimeClassName").decode()?);
         }
         self.objects.insert(object);

@@ -13,6 +13,13 @@ const MAX_DEPTH: usize = 128;
 /// How many times its own size a document may become through aliases.
 const MAX_EXPANSION: usize = 20;
 
+/// Text that is a likely cause of a syntax error nearby, and what to say.
+const HINTS: [(&str, &str); 3] = [
+    ("{{", "if this is a template, render it first, as with `helm template`"),
+    ("\u{a0}", "there is a no-break space here, which YAML does not take for a space"),
+    ("```", "take away the Markdown fence"),
+];
+
 /// A line within a document, and what is wrong there.
 type Failure = (usize, String);
 
@@ -157,8 +164,10 @@ impl<'a> Document<'a> {
     }
 
     fn syntax_error(&self, (line, problem): Failure) -> Error {
-        let is_template = self.text.lines().nth(line.saturating_sub(1)).is_some_and(|text| text.contains("{{"));
-        let hint = if is_template { "; if this is a template, render it first, as with `helm template`" } else { "" };
+        // A parser notices a fault on its line or on the next.
+        let near =
+            |sign: &str| self.text.lines().take(line).skip(line.saturating_sub(2)).any(|text| text.contains(sign));
+        let hint = HINTS.iter().find(|(sign, _)| near(sign)).map(|(_, hint)| format!("; {hint}")).unwrap_or_default();
         self.error(line, format_args!("{problem}{hint}"))
     }
 

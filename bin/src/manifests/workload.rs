@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::Value;
 use smol_str::{SmolStr, format_smolstr};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{
@@ -92,6 +93,7 @@ impl Workload {
             WorkloadKind::CronJob => own_spec.child("jobTemplate").child("spec"),
             _ => item.child("spec"),
         };
+        spec.require_camel_case()?;
         let replicas = match kind {
             WorkloadKind::Job | WorkloadKind::CronJob if own_spec.child("suspend").decode()? => Some(0),
             WorkloadKind::Job | WorkloadKind::CronJob => Some(job_pods(&spec, &item.child("status"))?),
@@ -99,7 +101,7 @@ impl Workload {
         };
         let template: PodTemplate = spec.child("template").decode()?;
         let pod_spec = spec.child("template").child("spec");
-        pod_spec.require_containers(&template.spec)?;
+        pod_spec.check_pod_spec(&template.spec)?;
         Ok(Self {
             kind,
             meta,
@@ -226,9 +228,10 @@ fn mount_claim(pod: &mut Pod, template: &ClaimTemplate) -> Claim {
 }
 
 fn pod_count(item: &Item<'_>) -> Result<Option<usize>> {
-    let in_range = |count: i64| usize::try_from(count).ok().filter(|count| *count <= MAX_PODS);
-    let count = item.decode::<Option<i64>>()?;
-    count.map(|count| in_range(count).ok_or_else(|| item.error(format!("must be from 0 to {MAX_PODS}")))).transpose()
+    let count = item.decode::<Option<Value>>()?;
+    let in_range = |count: Value| count.as_u64().filter(|count| *count <= MAX_PODS as u64).map(|count| count as usize);
+    let problem = || item.error(format!("must be a whole number from 0 to {MAX_PODS}, without quotes"));
+    count.map(|count| in_range(count).ok_or_else(problem)).transpose()
 }
 
 /// How many pods a Job runs at once from now on.

@@ -2,6 +2,7 @@
 
 mod flags;
 mod manual;
+mod plan;
 mod settings_file;
 
 use std::process::Command;

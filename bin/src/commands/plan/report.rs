@@ -44,8 +44,7 @@ fn offering_line(offering: &OfferingReport) -> String {
     let mut parts = vec![format!("{}: {} for pods", offering.id, describe::room(offering.cpu, offering.memory))];
     parts.extend(offering.price.is_some().then(|| describe::price(offering.price.as_ref())));
     parts.extend(offering.fallback.then(|| "fallback".to_owned()));
-    parts.extend(offering.hold.as_ref().map(ToString::to_string));
-    parts.join("; ")
+    parts.join("; ") + &offering.hold.as_ref().map(|hold| format!("\n  {hold}")).unwrap_or_default()
 }
 
 fn pods_row(set: &PendingPods, all: bool) -> [String; 3] {
@@ -130,9 +129,12 @@ fn price_lines(Prices { now, planned, settled, manifests }: &Prices) -> Vec<Stri
     let is_priced = !now.0.is_empty() || !planned.0.is_empty();
     let steps =
         is_priced.then(|| format!("Price a month: {}.", Vec::from_iter(steps.into_iter().flatten()).join(", ")));
-    let share = manifests.as_ref().map(|share| match share.is_zero() {
-        true => "The manifests do not change the price.".to_owned(),
-        false => format!("The manifests change the price by {share:+} a month."),
+    let share = manifests.as_ref().map(|share| {
+        if share.is_zero() {
+            return "The manifests do not change the price.".to_owned();
+        }
+        let without = settled.clone().minus(share);
+        format!("The manifests change the price by {share:+} a month: without them it would settle at {without}.")
     });
     steps.into_iter().chain(share).collect()
 }
