@@ -63,6 +63,10 @@ pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
 
+fn version_of(object: &Value) -> String {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned()
+}
+
 /// A request that was refused, or that got no answer.
 #[derive(Debug)]
 pub struct ApiError {
@@ -159,13 +163,18 @@ impl Api {
     /// The objects of a collection, each with the `apiVersion` and `kind` that the server leaves out of lists.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
+        self.list_with_version(path).0
+    }
+
+    #[track_caller]
+    fn list_with_version(&self, path: &str) -> (Vec<Value>, String) {
         let mut list = self.get(path);
         let Value::Array(mut items) = list["items"].take() else { panic!("{path} is not a collection") };
         for item in &mut items {
             item["apiVersion"] = list["apiVersion"].clone();
             item["kind"] = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).into();
         }
-        items
+        (items, version_of(&list))
     }
 
     /// Creates an object and returns it as stored.
@@ -194,11 +203,15 @@ impl Api {
 
     /// Every change to a collection, beginning with what it holds now. `path` may have a query.
     pub fn watch(&self, path: &str) -> Watch {
+        // A watch without a version would list too, but fails on a collection that nothing has written to lately.
+        let (items, mut version) = self.list_with_version(path);
         let (sender, events) = mpsc::channel();
+        for object in items {
+            sender.send(Event { change: Change::Added, object }).expect("we hold the receiver");
+        }
         let (api, path) = (self.clone(), path.to_owned());
         let task = runtime::spawn(async move {
             // The server drops a watcher that falls behind. Resuming from the last version loses nothing.
-            let mut version = String::new();
             while !api.closed.load(Ordering::SeqCst) && api.stream(&path, &mut version, &sender).await.is_ok() {}
         });
         Watch { events, task: task.abort_handle() }
@@ -213,7 +226,7 @@ impl Api {
             let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             for event in serde_json::Deserializer::from_slice(&unread[..whole]).into_iter::<Event>() {
                 let event = event?;
-                event.object["metadata"]["resourceVersion"].as_str().unwrap_or_default().clone_into(version);
+                *version = version_of(&event.object);
                 sender.send(event)?;
             }
             unread.drain(..whole);
