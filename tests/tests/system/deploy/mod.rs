@@ -1,0 +1,4 @@
+//! What an installation is made of: the chart, and the program as an operator meets it.
+
+mod chart;
+mod program;
