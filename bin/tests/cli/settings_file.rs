@@ -137,3 +137,14 @@ fn flags_convert_to_a_file_that_means_the_same() {
         }
     }
 }
+
+#[test]
+fn a_provider_from_flags_replaces_only_the_section_of_its_name() {
+    let text = format!("{POOL}{}", POOL.replace("Main-1", "hetzner"));
+    let first_pools = |flags: &[&str]| {
+        let providers = &settings(config("a.toml", &text).0.args(flags))["providers"];
+        ["Main-1", "hetzner"].map(|name| providers[name]["pools"][0]["name"].clone())
+    };
+    assert_eq!(first_pools(&["--cloud-provider=hetzner"]), ["Big.Workers", "Big.Workers"]);
+    assert_eq!(first_pools(&["--cloud-provider=hetzner", "--nodes=0:1:cx33:fsn1:other"]), ["Big.Workers", "other"]);
+}
