@@ -141,7 +141,7 @@ pub enum Blocker {
     Budget(Key),
     /// Several budgets select it, which the Eviction API refuses.
     SeveralBudgets,
-    /// Its replacement has to wait until the node is gone, and this budget would stop the drain before that.
+    /// It would not run again before the node is gone, and this budget would stop the drain until it does.
     BudgetDeadlock(Key),
     /// Its replacement has to wait until the Node is deleted, and nothing here deletes Nodes.
     NodesLinger,

@@ -12,6 +12,8 @@ use tidewater_sim::{NodeId, Snapshot};
 use super::rehearsal::rehearse;
 use super::rehome;
 use super::screen::{Candidate, evictees};
+use super::spare_room::SpareRoom;
+use super::surplus::Surplus;
 use super::timing::Timing;
 use crate::clock::{after, between};
 use crate::memory::Sweep;
@@ -108,13 +110,13 @@ impl Consolidator<'_> {
         let mut snapshot = self.snapshot.clone();
         let pods = rehome::lift(&mut snapshot, old);
         let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
-        let stays = |host: &Host| old.iter().all(|old| old.id() != host.id) && !self.shunned.contains(&host.id);
+        let stays = |host: &Host| self.may_take_pods(host.id, old);
         [self.hosts.iter().copied().filter(stays).collect(), Vec::new()].into_iter().find_map(|hosts| {
             let mut basket = Basket::new(self.market, snapshot.clone(), hosts, classes.clone());
             basket.fill_hosts();
             buy_replacements(&mut basket);
             let replacement = self.price(old, &basket).filter(|_| basket.packer.demand.is_met())?;
-            if !self.keeps_minima(old, &basket) || !self.would_work(old, &basket) {
+            if !self.would_work(old, &basket) {
                 return None;
             }
             if replacement.forfeit > replacement.saving.hourly * REPAY_HOURS {
@@ -156,27 +158,26 @@ impl Consolidator<'_> {
         })
     }
 
-    fn keeps_minima(&self, old: &[&Candidate<'_>], basket: &Basket<'_>) -> bool {
-        let mut floor = self.floor.clone();
-        for offer in basket.bought.iter().map(|bought| &self.market.offers[bought.offer]) {
+    /// Judges the removals as a later plan will, with the new nodes in place, so that none is bought in vain.
+    fn would_work(&self, old: &[&Candidate<'_>], basket: &Basket<'_>) -> bool {
+        let (survey, offers) = (self.market.survey, self.market.offers);
+        let (mut snapshot, mut hosts, mut floor) = (self.snapshot.clone(), self.hosts.clone(), self.floor.clone());
+        for (number, bought) in basket.bought.iter().enumerate() {
+            let offer = &offers[bought.offer];
+            let id = offer.blank.add_to(&mut snapshot, &format!("replacement node {number}"));
+            hosts.push(Host { arrival: Arrival::Recent, ..Host::planned(id, offers, bought.offer) });
             floor.add(offer.pool, offer.blank.node());
         }
-        old.iter().all(|old| {
-            let allowed = floor.allows(old.member.pool, old.node).is_ok();
-            floor.remove(old.member.pool, old.node);
-            allowed
-        })
+        let spare_room = SpareRoom::new(survey, &hosts);
+        let homes = hosts.iter().map(|host| host.id).filter(|node| self.may_take_pods(*node, old)).collect();
+        let mut surplus = Surplus::new(survey, snapshot.clone(), homes, &spare_room);
+        surplus.floor = floor;
+        old.iter().all(|old| surplus.remove(old).is_ok())
+            && rehearse(survey, &snapshot, &hosts, self.shunned, old).is_ok()
     }
 
-    /// Rehearses the move with the new nodes in place.
-    fn would_work(&self, old: &[&Candidate<'_>], basket: &Basket<'_>) -> bool {
-        let (mut snapshot, mut hosts, offers) = (self.snapshot.clone(), self.hosts.clone(), self.market.offers);
-        for (number, bought) in basket.bought.iter().enumerate() {
-            let id = offers[bought.offer].blank.add_to(&mut snapshot, &format!("replacement node {number}"));
-            // With no pool, it does not pass for headroom that the move would then seem to use up.
-            hosts.push(Host { arrival: Arrival::Recent, pool: None, ..Host::planned(id, offers, bought.offer) });
-        }
-        rehearse(self.market.survey, &snapshot, &hosts, self.shunned, old).is_ok()
+    fn may_take_pods(&self, node: NodeId, old: &[&Candidate<'_>]) -> bool {
+        old.iter().all(|old| old.id() != node) && !self.shunned.contains(&node)
     }
 }
 

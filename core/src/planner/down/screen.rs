@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tidewater_sim::wire::Budget;
-use tidewater_sim::{Key, Node, NodeId, Pod};
+use tidewater_sim::{Key, Node, NodeId, Pod, Snapshot};
 
 use super::{evictions, volumes};
 use crate::names::{SAFE_TO_EVICT, SCALE_DOWN_DISABLED};
 use crate::plan::{Blocker, ClaimRelease, Keep, NodeState, Wait};
 use crate::planner::survey::{Machine, Member, Survey};
-use crate::planner::usage::is_workload;
+use crate::planner::usage::{is_expendable, is_workload};
 
 /// A node that nothing forbids removing.
 pub struct Candidate<'a> {
@@ -39,12 +39,18 @@ impl Candidate<'_> {
         self.machine.usage.pods() == 0
     }
 
-    /// A budget that allows fewer evictions than the drain needs, so that some replacement must be ready first.
-    pub fn overdrawn_budget(&self) -> Option<&Budget> {
-        self.budgets
-            .iter()
-            .find(|(budget, needed)| *needed > budget.status.disruptions_allowed.max(1))
-            .map(|(budget, _)| *budget)
+    /// What would stop the drain if this pod were not replaced during it: a budget of the pod's that allows fewer
+    /// evictions than the drain needs.
+    pub fn deadlock_without(&self, pod: &Pod, snapshot: &Snapshot) -> Option<Blocker> {
+        let overdrawn =
+            self.budgets.iter().filter(|(budget, needed)| *needed > budget.status.disruptions_allowed.max(1));
+        let mut keys = overdrawn.map(|(budget, _)| budget.metadata.key());
+        keys.find(|key| snapshot.budgets_of(pod).any(|own| own.metadata.key() == *key)).map(Blocker::BudgetDeadlock)
+    }
+
+    /// Whether a pod uses a claim that is deleted last, so that it cannot run again during the drain.
+    fn releases_claim_of(&self, pod: &Pod) -> bool {
+        pod.claims().any(|used| self.releases.iter().any(|release| release.claim == used.claim))
     }
 
     /// What the drain has to wait for, given what other drains have yet to take from the budgets.
@@ -104,13 +110,12 @@ pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a
         }
     }
     candidate.releases = volumes::releases(survey, node)?;
-    // A pod whose claim is deleted last cannot run again during the drain.
-    let waits_for_claim =
-        |pod: &&Arc<Pod>| pod.claims().any(|used| candidate.releases.iter().any(|release| release.claim == used.claim));
-    if let Some(budget) = candidate.overdrawn_budget()
-        && let Some(pod) = evictees(survey, machine.id).find(waits_for_claim)
-    {
-        return Err(Keep::Pod { pod: pod.key.clone(), blocker: Blocker::BudgetDeadlock(budget.metadata.key()) });
+    for pod in evictees(survey, machine.id) {
+        if let Some(blocker) = candidate.deadlock_without(pod, survey.snapshot)
+            && (pod.owner().is_none() || is_expendable(pod, survey.settings) || candidate.releases_claim_of(pod))
+        {
+            return Err(Keep::Pod { pod: pod.key.clone(), blocker });
+        }
     }
     Ok(candidate)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use tidewater_base::{Effect, Taint};
-use tidewater_sim::{Checkpoint, Node, NodeId, Snapshot};
+use tidewater_sim::{Checkpoint, Node, NodeId, Pod, Snapshot};
 
 use super::first_fit::FirstFit;
 use super::rehome::{self, Chooser, Seats};
@@ -86,12 +86,12 @@ impl<'a> Surplus<'a> {
     /// A draining node still counts as a domain, so a spread pod may have to wait until the Node is gone. That is
     /// fine, unless the drain waits for the pod, or the Node never goes.
     fn check_drain(&mut self, candidate: &Candidate<'_>) -> Result<(), Keep> {
-        let id = candidate.id();
-        let deadlock = candidate.overdrawn_budget().map(|budget| Blocker::BudgetDeadlock(budget.metadata.key()));
-        let Some(blocker) = deadlock.or(self.nodes_linger.then_some(Blocker::NodesLinger)) else { return Ok(()) };
-        let spread_pods: Vec<_> =
-            rehome::replacements(&self.snapshot, id).filter(|pod| pod.has_hard_spread()).collect();
-        if spread_pods.is_empty() {
+        let (id, real, lingering) =
+            (candidate.id(), self.survey.snapshot, self.nodes_linger.then_some(Blocker::NodesLinger));
+        let if_it_waits = |pod: &Pod| candidate.deadlock_without(pod, real).or(lingering.clone());
+        let urgent = evictees(self.survey, id).filter(|pod| pod.has_hard_spread() && if_it_waits(pod).is_some());
+        let urgent: Vec<_> = urgent.map(|pod| pod.replacement()).collect();
+        if urgent.is_empty() {
             return Ok(());
         }
         let (before, mut seats) = (self.snapshot.checkpoint(), Seats::new());
@@ -99,11 +99,13 @@ impl<'a> Surplus<'a> {
         draining.taints.push(Taint::new(REMOVAL_TAINT, "", Effect::NoSchedule));
         self.snapshot.replace_node(id, Arc::new(draining));
         evictees(self.survey, id).for_each(|pod| self.snapshot.unplace(pod, id));
-        let seated = rehome::seat(&mut self.snapshot, spread_pods, &mut self.chooser, &mut seats);
+        let seated = rehome::seat(&mut self.snapshot, urgent, &mut self.chooser, &mut seats);
         self.undo(before, &seats);
-        match seated {
-            Err(Keep::NoRoom { pod, .. }) => Err(Keep::Pod { pod, blocker }),
-            other => other,
+        if let Err(Keep::NoRoom { pod, .. }) = &seated
+            && let Some(blocker) = real.pod(pod).and_then(|pod| if_it_waits(pod))
+        {
+            return Err(Keep::Pod { pod: pod.clone(), blocker });
         }
+        seated
     }
 }
