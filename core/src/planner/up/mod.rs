@@ -55,6 +55,7 @@ pub fn serve(market: &Market<'_>, outlook: Outlook, draft: &mut Draft) -> Outloo
     if let Some(until) = delayed_until {
         draft.wake_at(until);
     } else if market.survey.halt.is_none() {
+        spares::fill_minima(&mut basket);
         buyer::buy(&mut basket, buyer::Retries::Last);
         spares::buy(&mut basket);
         draft.plan.purchases = basket.purchases();
