@@ -82,9 +82,9 @@ impl<'a> Ceiling<'a> {
         let sizes = survey.pools.iter().map(size_of).collect();
         let real = survey.machines.iter().filter(|machine| machine.state != NodeState::Gone);
         let unregistered = survey.members.iter().filter(|member| member.node.is_none() && member.counts());
-        let like = |member| offers.of_member(member).or(offers.of_pool(member.pool).next());
-        let nodes = (real.map(|machine| survey.snapshot.node(machine.id)))
-            .chain(unregistered.filter_map(like).map(|offer| offers[offer].blank.node()));
+        let nodes = (real.map(|machine| survey.snapshot.node(machine.id))).chain(
+            unregistered.filter_map(|member| offers.like_member(member)).map(|offer| offers[offer].blank.node()),
+        );
 
         let inventories = survey.situation.accounts.iter().filter_map(|account| account.inventory.as_ref());
         let shared = inventories.flat_map(|inventory| &inventory.limits).map(|limit| {

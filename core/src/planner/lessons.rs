@@ -116,9 +116,9 @@ fn learn_resources(survey: &Survey<'_>, member: &Member<'_>, id: NodeId, templat
     let (mut capacity, mut allocatable) = (node.capacity.clone(), node.allocatable.clone());
     allocatable.sub(&Usage::of(survey.snapshot, id, survey.settings, survey.now).mirrors);
     if survey.now < member.deadline {
-        // A device plugin may have yet to report.
+        // A device plugin, or kubelet's look at the disk, may have yet to report.
         let expected = if lesson.allocatable.is_empty() { &template.allocatable } else { &lesson.allocatable };
-        for (name, amount) in Resources::from_quantities(expected).extended() {
+        for (name, amount) in Resources::from_quantities(expected).iter() {
             if node.allocatable.get(name) == 0 {
                 allocatable.set(name, amount);
                 capacity.set(name, amount);

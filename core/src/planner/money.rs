@@ -1,5 +1,6 @@
 //! Prices in one currency, as far as the user's rates allow.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,6 +8,9 @@ use tidewater_provider::Price;
 
 use crate::clock::{after, between};
 use crate::settings::Prices;
+
+/// Prices outside this are nonsense in any currency, and their sums could overflow.
+const SANE: RangeInclusive<f64> = 0.0..=1e15;
 
 pub struct Exchange<'a> {
     prices: &'a Prices,
@@ -22,8 +26,7 @@ impl<'a> Exchange<'a> {
 
     /// The price in the main currency if there is a rate, else in its own. Nonsense counts as no price.
     pub fn convert(&self, price: Option<&Price>) -> Option<Price> {
-        let price =
-            price.filter(|price| [price.hourly, price.monthly].iter().all(|sum| sum.is_finite() && *sum >= 0.0))?;
+        let price = price.filter(|price| SANE.contains(&price.hourly) && SANE.contains(&price.monthly))?;
         let own = price.currency.to_uppercase();
         Some(match self.prices.rates.iter().find(|(code, _)| code.eq_ignore_ascii_case(&own)) {
             Some((_, rate)) if own != self.currency => {

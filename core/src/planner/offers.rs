@@ -95,6 +95,11 @@ impl<'a> Offers<'a> {
         self.of_pool(member.pool).find(|offer| self[*offer].offering.id == member.offering)
     }
 
+    /// The same, or else the group's first, as the best guess at a member that has no Node to go by.
+    pub fn like_member(&self, member: &Member<'_>) -> Option<usize> {
+        self.of_member(member).or(self.of_pool(member.pool).next())
+    }
+
     /// What an offer costs an hour or, where prices do not compare, a stand-in that goes by its size.
     pub fn weight(&self, offer: usize) -> f64 {
         let Offer { price, blank, .. } = &self[offer];

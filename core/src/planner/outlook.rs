@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidewater_sim::{Node, NodeId, Pod, Snapshot};
 
+use super::headroom;
 use super::offers::Offers;
 use super::survey::{Machine, Member, Survey};
 use super::taints::{CORDON, Meaning};
@@ -20,7 +21,7 @@ pub struct Host {
     pub pool: Option<usize>,
     pub offer: Option<usize>,
     pub arrival: Arrival,
-    /// Whether pods that have no node yet were placed on it.
+    /// Whether pods that have no node yet were placed on it, or are nominated to it.
     pub awaited: bool,
 }
 
@@ -67,7 +68,7 @@ impl Outlook {
         for (number, member) in
             survey.members.iter().enumerate().filter(|(_, member)| member.state == NodeState::Booting)
         {
-            if let Some(offer) = offers.of_member(member) {
+            if let Some(offer) = offers.like_member(member) {
                 let id = offers[offer].blank.add_to(&mut outlook.snapshot, &format!("booting node {number}"));
                 outlook.hosts.push(Host { arrival: Arrival::Coming, ..Host::planned(id, offers, offer) });
             }
@@ -79,13 +80,18 @@ impl Outlook {
         if survey.snapshot.unbound_pods().all(|pod| pod.may_preempt() || is_expendable(pod, survey.settings)) {
             outlook.drop_expendables(survey);
         }
-        // Pods should land where they keep no unneeded node alive.
-        let unneeded = &survey.situation.memory.unneeded;
-        let snapshot = &outlook.snapshot;
+        outlook.sort_hosts(survey);
         outlook
-            .hosts
-            .sort_by_cached_key(|host| (!host.works(), unneeded.contains_key(snapshot.node(host.id).name.as_str())));
-        outlook
+    }
+
+    /// Pods should land where they keep no unneeded node alive, and take no spare node that would be bought again.
+    fn sort_hosts(&mut self, survey: &Survey<'_>) {
+        let (unneeded, snapshot) = (&survey.situation.memory.unneeded, &self.snapshot);
+        self.hosts.sort_by_cached_key(|host| {
+            let keeps_spares = host.pool.is_some_and(|pool| survey.pools[pool].group.headroom.nodes > 0);
+            let is_spare = keeps_spares && headroom::is_empty(snapshot, host.id);
+            (!host.works(), is_spare, unneeded.contains_key(snapshot.node(host.id).name.as_str()))
+        });
     }
 
     fn project_machine(&mut self, survey: &Survey<'_>, offers: &Offers<'_>, number: usize) {
@@ -122,7 +128,8 @@ impl Outlook {
             self.snapshot.replace_node(id, Arc::new(without_removal_marks(node)));
         }
         let pool = member.map(|member| member.pool);
-        self.hosts.push(Host { id, machine: Some(number), pool, offer, arrival, awaited: false });
+        let awaited = survey.snapshot.nominated_to(&node.name).any(|pod| !is_expendable(pod, survey.settings));
+        self.hosts.push(Host { id, machine: Some(number), pool, offer, arrival, awaited });
     }
 
     fn add_missing_daemons(&mut self, id: NodeId) {
@@ -138,12 +145,7 @@ impl Outlook {
 
     /// Takes the expendable pods out, since any other pod may push them aside.
     pub fn drop_expendables(&mut self, survey: &Survey<'_>) {
-        for machine in survey.machines.iter().filter(|machine| machine.usage.expendables > 0) {
-            let pods = survey.snapshot.pods_on(machine.id).iter();
-            for pod in pods.filter(|pod| is_workload(pod) && is_expendable(pod, survey.settings)) {
-                self.snapshot.unplace(pod, machine.id);
-            }
-        }
+        survey.expendables().for_each(|(pod, node)| self.snapshot.unplace(pod, node));
     }
 
     /// Takes from young nodes that already work whatever their template promised and they do not have.
@@ -179,8 +181,9 @@ fn completed(survey: &Survey<'_>, member: &Member<'_>, node: &Node, template: Op
         node.taints.iter().zip(survey.meanings(member, &node)).filter(|(_, meaning)| !Meaning::passes(*meaning));
     node.taints = lasting.map(|(taint, _)| taint.clone()).collect();
     let Some(template) = template else { return node };
+    // A wrong value counts as a missing one. Otherwise each such node would buy the next, until the lesson is learned.
     node.labels =
-        template.labels.iter().chain(node.labels.iter()).map(|(key, value)| (key.clone(), value.clone())).collect();
+        node.labels.iter().chain(template.labels.iter()).map(|(key, value)| (key.clone(), value.clone())).collect();
     for (resource, amount) in template.allocatable.iter() {
         if node.allocatable.get(resource) == 0 {
             node.allocatable.set(resource, amount);

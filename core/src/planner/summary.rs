@@ -1,5 +1,6 @@
 //! The plan's reports on nodes and groups, and its totals.
 
+use rustc_hash::FxHashSet;
 use tidewater_provider::Price;
 
 use super::draft::Draft;
@@ -27,10 +28,10 @@ pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: 
             NodeReport { pods: machine.usage.pods(), cpu: share("cpu"), memory: share("memory"), ..report },
         ));
     }
+    let cleaned: FxHashSet<_> = draft.plan.cleanups.iter().map(|cleanup| cleanup.instance.key()).collect();
     for member in survey.members.iter().filter(|member| member.node.is_none()) {
-        let is_cleaned = draft.plan.cleanups.iter().any(|cleanup| cleanup.instance.key() == member.key);
         let fate = match member.state {
-            _ if is_cleaned => Fate::Leaving,
+            _ if cleaned.contains(&member.key) => Fate::Leaving,
             NodeState::Leaving => Fate::Leaving,
             NodeState::Overdue if super::upkeep::may_hold_data(survey, member) => Fate::Kept(Keep::MayHoldData),
             _ => Fate::Kept(Keep::Coming { until: member.deadline }),

@@ -2,17 +2,18 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 use tidewater_provider::{Group, Instance, InstanceState, NodeTemplate, Owner, Price};
-use tidewater_sim::{Node, NodeId, Resources, Snapshot};
+use tidewater_sim::{Node, NodeId, Pod, Resources, Snapshot};
 
 use super::money::Exchange;
 use super::taints::Meaning;
-use super::usage::Usage;
+use super::usage::{Usage, is_expendable, is_workload};
 use crate::clock::after;
 use crate::memory::Culprit;
 use crate::names::AUTOSCALER_ENABLED;
@@ -30,6 +31,8 @@ pub struct Pool<'a> {
     pub provision_time: Duration,
     /// Its instances and orders, as places in [`Survey::members`].
     pub members: Vec<usize>,
+    /// The Node of its oldest instance that has one.
+    elder: Option<(Timestamp, NodeId)>,
 }
 
 /// An instance of ours, or an order for one.
@@ -97,7 +100,7 @@ impl<'a> Survey<'a> {
             .flat_map(|account| account.groups.iter().map(move |group| (account, group)))
             .map(|(account, group)| {
                 let provision_time = group.options.provision_time.unwrap_or(settings.health.provision_time);
-                Pool { account, group, provision_time, members: Vec::new() }
+                Pool { account, group, provision_time, members: Vec::new(), elder: None }
             })
             .collect();
         let first_price = pools.iter().flat_map(|pool| &pool.group.offerings).find_map(|each| each.price.as_ref());
@@ -170,7 +173,9 @@ impl<'a> Survey<'a> {
             Owner::Group => true,
             Owner::Cluster(cluster) if *cluster == self.situation.cluster_id => true,
             // A mere namesake of another cluster's server is not enough, but a Node with its ID is.
-            Owner::Cluster(_) => node.is_some_and(|node| self.snapshot.node(node).provider_id.ends_with(&instance.id)),
+            Owner::Cluster(_) => node
+                .and_then(|node| self.snapshot.node(node).provider_id.strip_suffix(&instance.id))
+                .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/')),
             Owner::Unmarked => node.is_some(),
         }
     }
@@ -204,7 +209,9 @@ impl<'a> Survey<'a> {
     }
 
     fn admit(&mut self, member: Member<'a>) {
-        self.pools[member.pool].members.push(self.members.len());
+        let pool = &mut self.pools[member.pool];
+        pool.members.push(self.members.len());
+        pool.elder = pool.elder.into_iter().chain(member.node.map(|node| (member.created, node))).min();
         self.members.push(member);
     }
 
@@ -271,8 +278,7 @@ impl<'a> Survey<'a> {
         if promised.extended().any(|(name, _)| node.allocatable.get(name) == 0) {
             return true;
         }
-        let elder = pool.members.iter().find_map(|other| self.members[*other].node).filter(|elder| *elder != id);
-        let Some(elder) = elder else { return node.provider_id.is_empty() };
+        let Some((_, elder)) = pool.elder.filter(|(_, elder)| *elder != id) else { return node.provider_id.is_empty() };
         let (drivers, elders_drivers) = (self.snapshot.volume_limits(id), self.snapshot.volume_limits(elder));
         let elder = self.snapshot.node(elder);
         (node.provider_id.is_empty() && !elder.provider_id.is_empty())
@@ -338,6 +344,13 @@ impl<'a> Survey<'a> {
 
     pub fn members_of<'b>(&'b self, pool: &'b Pool<'_>) -> impl Iterator<Item = &'b Member<'a>> + Clone {
         pool.members.iter().map(|member| &self.members[*member])
+    }
+
+    /// The expendable pods that run, each with its node.
+    pub fn expendables(&self) -> impl Iterator<Item = (&Arc<Pod>, NodeId)> {
+        let hosting = self.machines.iter().filter(|machine| machine.usage.expendables > 0);
+        let pods = hosting.flat_map(|machine| self.snapshot.pods_on(machine.id).iter().map(|pod| (pod, machine.id)));
+        pods.filter(|(pod, _)| is_workload(pod) && is_expendable(pod, self.settings))
     }
 
     /// When the wait for a cloud controller to delete this Node ends.

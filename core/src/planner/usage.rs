@@ -90,14 +90,14 @@ impl Usage {
         let without_daemons = options.ignore_daemon_sets_utilization.unwrap_or(down.ignore_daemon_sets_utilization);
         let share =
             |resource| self.share_without(resource, allocatable, without_daemons, down.ignore_mirror_pods_utilization);
-        let (resource, threshold) = match GPUS.into_iter().find(|gpu| allocatable.get(gpu) > 0) {
-            Some(gpu) => (gpu, options.gpu_utilization_threshold.unwrap_or(down.gpu_utilization_threshold)),
+        let (resource, own, usual) = match GPUS.into_iter().find(|gpu| allocatable.get(gpu) > 0) {
+            Some(gpu) => (gpu, options.gpu_utilization_threshold, down.gpu_utilization_threshold),
             None => {
                 let busier = if share("cpu") >= share("memory") { "cpu" } else { "memory" };
-                (busier, options.utilization_threshold.unwrap_or(down.utilization_threshold))
+                (busier, options.utilization_threshold, down.utilization_threshold)
             }
         };
-        let share = share(resource);
+        let (share, threshold) = (share(resource), own.filter(|own| own.is_finite()).unwrap_or(usual));
         if share <= threshold { Ok(()) } else { Err(Keep::Utilized { resource: resource.into(), share, threshold }) }
     }
 }

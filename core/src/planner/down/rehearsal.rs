@@ -24,9 +24,17 @@ pub fn rehearse(
     let spare_room = SpareRoom::new(survey, hosts);
     let (mut snapshot, spare_before, mut seats) = (snapshot.clone(), spare_room.shortfalls(snapshot), Seats::new());
     let pods = rehome::lift(&mut snapshot, leaving);
+    if pods.iter().any(|pod| !pod.may_preempt()) {
+        restore_expendables(survey, &mut snapshot);
+    }
     if !pods.is_empty() {
         let nodes: Vec<_> = hosts.iter().filter(|host| host.works()).map(|host| host.id).collect();
         rehome::seat(&mut snapshot, pods, &mut LikeTheScheduler { nodes: &nodes, shunned }, &mut seats)?;
     }
     spare_room.is_kept(&snapshot, &spare_before).map(|()| seats)
+}
+
+/// A pod that will not preempt cannot have their room.
+fn restore_expendables(survey: &Survey<'_>, snapshot: &mut Snapshot) {
+    survey.expendables().for_each(|(pod, node)| snapshot.place(pod, node));
 }

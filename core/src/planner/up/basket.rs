@@ -132,7 +132,7 @@ impl<'a> Basket<'a> {
     }
 
     pub fn into_outlook(mut self, expected: Vec<Arc<Pod>>) -> Outlook {
-        self.hosts.iter_mut().for_each(|host| host.awaited = self.loads.contains_key(&host.id));
+        self.hosts.iter_mut().for_each(|host| host.awaited |= self.loads.contains_key(&host.id));
         Outlook { snapshot: self.packer.snapshot, hosts: self.hosts, expected }
     }
 }
