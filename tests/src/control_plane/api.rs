@@ -31,6 +31,8 @@ const CLUSTER_SCOPED: &[&str] = &[
     "RuntimeClass",
     "StorageClass",
     "SubjectAccessReview",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
     "VolumeAttachment",
 ];
 
