@@ -1,8 +1,9 @@
 //! Trying node groups against the pending pods, side by side.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
 
-use actix::{Actor, Addr, Handler, Message, MessageResult, SyncArbiter, SyncContext};
+use actix::{Actor, Addr, Handler, Message, MessageResult, SyncArbiter, SyncContext, System};
 
 use crate::Resources;
 use crate::packing::{Blank, Menu, Packer};
@@ -67,15 +68,32 @@ impl Fitter for Inline {
 
 /// Runs trials on a pool of actors, each with a thread of its own, and blocks until all are answered.
 #[derive(Clone)]
-pub struct FitActors(Addr<FitActor>);
+pub struct FitActors(Arc<Pool>);
+
+struct Pool {
+    actors: Addr<FitActor>,
+    system: System,
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.system.stop();
+    }
+}
 
 impl FitActors {
-    /// Starts the pool, which ends with its last handle.
-    ///
-    /// # Panics
-    /// Outside an actix `System`.
-    pub fn start(threads: usize) -> Self {
-        Self(SyncArbiter::start(threads, || FitActor))
+    /// Starts the pool, which needs no runtime of the caller's and ends with its last handle.
+    pub fn start(threads: usize) -> io::Result<Self> {
+        let (started, pool) = mpsc::channel();
+        // The pool's mailbox is served by a task, which must not share a thread with whoever blocks on it.
+        thread::Builder::new().name("fit".to_owned()).spawn(move || {
+            let runner = System::new();
+            let actors = runner.block_on(async { SyncArbiter::start(threads.max(1), || FitActor) });
+            if started.send(Pool { actors, system: System::current() }).is_ok() {
+                let _ = runner.run();
+            }
+        })?;
+        Ok(Self(Arc::new(pool.recv().map_err(io::Error::other)?)))
     }
 }
 
@@ -86,7 +104,7 @@ impl Fitter for FitActors {
         if trials.len() == 1 {
             return Inline.run(trials);
         }
-        let answers = futures::future::try_join_all(trials.into_iter().map(|trial| self.0.send(trial)));
+        let answers = futures::future::try_join_all(trials.into_iter().map(|trial| self.0.actors.send(trial)));
         futures::executor::block_on(answers).expect("a fit actor has panicked")
     }
 }

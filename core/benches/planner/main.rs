@@ -21,16 +21,24 @@ use self::scene::Scene;
 
 fn describe(plan: &Plan) -> String {
     let bought: u32 = plan.purchases.iter().map(|purchase| purchase.count).sum();
-    let price = plan.purchases.iter().filter_map(|it| Some(it.price.as_ref()?.hourly * f64::from(it.count))).fold(0.0, |a, b| a + b);
-    let unserved: usize = plan.pods.iter().filter(|set| set.outcome == Outcome::Unserved).map(|set| set.pods.len()).sum();
+    let price = plan
+        .purchases
+        .iter()
+        .filter_map(|it| Some(it.price.as_ref()?.hourly * f64::from(it.count)))
+        .fold(0.0, |a, b| a + b);
+    let unserved: usize =
+        plan.pods.iter().filter(|set| set.outcome == Outcome::Unserved).map(|set| set.pods.len()).sum();
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim();
     let unneeded = plan.totals.nodes.unneeded;
-    format!("buys {bought} nodes for {price:.2} an hour, leaves {unserved} pods, finds {unneeded} nodes unneeded; peak memory {peak}")
+    format!(
+        "buys {bought} nodes for {price:.2} an hour, leaves {unserved} pods, finds {unneeded} nodes unneeded; peak memory {peak}"
+    )
 }
 
 fn measure(criterion: &mut Criterion, name: &str, fitter: &dyn Fitter, build: impl FnOnce() -> Scene) {
-    let plan = |scene: &Scene| Planner { fitter, ..Planner::new(&scene.settings) }.plan(&scene.snapshot, &scene.situation);
+    let plan =
+        |scene: &Scene| Planner { fitter, ..Planner::new(&scene.settings) }.plan(&scene.snapshot, &scene.situation);
     let scene = LazyCell::new(|| {
         let scene = build();
         println!("\n{name} {}", describe(&plan(&scene).0));
@@ -48,8 +56,7 @@ fn by_least_waste(mut scene: Scene) -> Scene {
 }
 
 fn main() {
-    let system = actix::System::new();
-    let two = &system.block_on(async { FitActors::start(2) });
+    let two = &FitActors::start(2).expect("threads can be started");
     let quick = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(500));
     let criterion = &mut quick.measurement_time(Duration::from_secs(3)).configure_from_args();
 
@@ -60,7 +67,9 @@ fn main() {
         measure(criterion, &format!("lull/{nodes}_nodes"), two, || scenes::large_lull(nodes));
     }
     for (pods, groups) in [(1000, 50), (10_000, 50), (10_000, 500)] {
-        measure(criterion, &format!("distinct/{pods}_pods_{groups}_groups"), two, || scenes::distinct_pods(pods, groups));
+        measure(criterion, &format!("distinct/{pods}_pods_{groups}_groups"), two, || {
+            scenes::distinct_pods(pods, groups)
+        });
     }
     match std::env::var_os("ALIBABA_TRACE").map(PathBuf::from) {
         Some(folder) => [815, 8152].into_iter().for_each(|pods| {

@@ -87,7 +87,8 @@ impl Stage {
             Rule::None => {}
             Rule::OneANode => {
                 let term = json!({"labelSelector": own_pods, "topologyKey": HOSTNAME});
-                spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+                spec["affinity"] =
+                    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
             }
             Rule::SpreadOverZones => {
                 let rule = json!({"labelSelector": own_pods, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"});
@@ -95,7 +96,8 @@ impl Stage {
             }
         }
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "controller": true});
-        let metadata = json!({"namespace": "default", "name": name, "labels": {"app": name}, "ownerReferences": [owner]});
+        let metadata =
+            json!({"namespace": "default", "name": name, "labels": {"app": name}, "ownerReferences": [owner]});
         serde_json::from_value(json!({"metadata": metadata, "spec": spec})).expect("the benchmark's own pods are valid")
     }
 
@@ -122,6 +124,10 @@ impl Stage {
         let mut settings = Settings::default();
         settings.scale_up.max_nodes_per_plan = None;
         settings.scale_down.unneeded_time = Some(Duration::ZERO);
-        Scene { snapshot: self.snapshot, situation: Situation { now: NOW, accounts: vec![account], ..Situation::default() }, settings }
+        Scene {
+            snapshot: self.snapshot,
+            situation: Situation { now: NOW, accounts: vec![account], ..Situation::default() },
+            settings,
+        }
     }
 }

@@ -118,7 +118,13 @@ pub fn alibaba(folder: &Path, pods: usize) -> Scene {
     };
     let mut stage = Stage::default();
     for TraceRow { cpu_milli, memory_mib, gpu } in rows("openb_node_list_all_node.csv").collect::<BTreeSet<_>>() {
-        stage.group(0, cpu_milli / 1000, memory_mib, gpu, cpu_milli as f64 * 3e-5 + memory_mib as f64 * 4e-6 + gpu as f64);
+        stage.group(
+            0,
+            cpu_milli / 1000,
+            memory_mib,
+            gpu,
+            cpu_milli as f64 * 3e-5 + memory_mib as f64 * 4e-6 + gpu as f64,
+        );
     }
     for (number, row) in rows("openb_pod_list_default.csv").take(pods).enumerate() {
         let mut size = requests(row.cpu_milli, row.memory_mib);

@@ -54,7 +54,7 @@ impl Planning {
             return Self(Place::Here(desk));
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_FIT_THREADS);
-        let desk = Desk { fit_actors: (cores > 1).then(|| FitActors::start(cores)), ..desk };
+        let desk = Desk { fit_actors: (cores > 1).then(|| FitActors::start(cores).ok()).flatten(), ..desk };
         Self(Place::OwnThread(SyncArbiter::start(1, move || desk.clone())))
     }
 

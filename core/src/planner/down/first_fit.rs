@@ -11,6 +11,8 @@ use super::rehome::Chooser;
 /// After this many searches in vain a class is taken to fit nowhere, so that thousands of nodes that each hold one such
 /// pod do not each search all the others. That can only keep a node.
 const MOST_MISSES: u32 = 16;
+/// More than a cluster has control-plane nodes.
+const NEAR_MISSES: usize = 6;
 
 /// Free millicores, bytes of memory and pod slots.
 type Room = [i64; 3];
@@ -125,8 +127,11 @@ impl Chooser for FirstFit {
         self.set(node, room(snapshot.free(node)));
     }
 
-    fn nearest_miss(&self, _: &Snapshot, probe: &Probe) -> Option<NodeId> {
-        let most_cpu = [self.most[1][0].max(0), 0, 0];
-        self.next_with(room(probe.requests()), 0).or_else(|| self.next_with(most_cpu, 0)).map(|place| self.nodes[place])
+    fn near_misses(&self, _: &Snapshot, probe: &Probe) -> Vec<NodeId> {
+        let first_few = |needed: Room| {
+            std::iter::successors(self.next_with(needed, 0), move |place| self.next_with(needed, place + 1))
+                .take(NEAR_MISSES)
+        };
+        first_few(room(probe.requests())).chain(first_few([0; 3])).map(|place| self.nodes[place]).collect()
     }
 }

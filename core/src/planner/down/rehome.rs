@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tidewater_sim::{NodeId, Pod, Probe, Snapshot};
+use tidewater_sim::{NodeId, Pod, Probe, Rejection, Snapshot};
 
 use super::screen::Candidate;
 use crate::plan::Keep;
@@ -16,8 +16,8 @@ pub trait Chooser {
     /// Notes that a node's free room has changed.
     fn refresh(&mut self, _snapshot: &Snapshot, _node: NodeId) {}
 
-    /// The node that comes nearest to taking a pod that fits none.
-    fn nearest_miss(&self, snapshot: &Snapshot, probe: &Probe) -> Option<NodeId>;
+    /// Some nodes that may have come near to taking a pod that fits none.
+    fn near_misses(&self, snapshot: &Snapshot, probe: &Probe) -> Vec<NodeId>;
 }
 
 /// Where pods went.
@@ -58,7 +58,7 @@ pub fn seat(
             } else if (pod.has_hard_spread() || pod.has_pod_affinity()) && later.len() + 1 < tried {
                 later.push(pod);
             } else {
-                let missed = || snapshot.check(&probe, chooser.nearest_miss(snapshot, &probe)?).err();
+                let missed = || nearest_miss(snapshot, &probe, chooser.near_misses(snapshot, &probe));
                 return Err(Keep::NoRoom {
                     pod: pod.key.clone(),
                     rejection: probe.blocked().cloned().or_else(missed).map(Box::new),
@@ -68,6 +68,12 @@ pub fn seat(
         pods = later;
     }
     Ok(())
+}
+
+/// The rejection by the node that passes most filters and has most room. The emptiest is often a tainted control plane.
+fn nearest_miss(snapshot: &Snapshot, probe: &Probe, nodes: Vec<NodeId>) -> Option<Rejection> {
+    let rejections = nodes.into_iter().filter_map(|node| Some((snapshot.check(probe, node).err()?, node)));
+    rejections.max_by_key(|(rejection, node)| (rejection.filter(), snapshot.free(*node).cpu)).map(|(it, _)| it)
 }
 
 /// Chooses as the default scheduler does: the emptiest node, and one with a soft taint only as a last resort.
@@ -94,8 +100,7 @@ impl Chooser for LikeTheScheduler<'_> {
         best.map(|(_, node)| node)
     }
 
-    fn nearest_miss(&self, snapshot: &Snapshot, probe: &Probe) -> Option<NodeId> {
-        let present = self.nodes.iter().copied().filter(|node| snapshot.has_node(*node));
-        present.max_by(|a, b| emptiness(snapshot, *a, probe).total_cmp(&emptiness(snapshot, *b, probe)))
+    fn near_misses(&self, snapshot: &Snapshot, _: &Probe) -> Vec<NodeId> {
+        self.nodes.iter().copied().filter(|node| snapshot.has_node(*node)).collect()
     }
 }
