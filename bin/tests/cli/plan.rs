@@ -18,7 +18,7 @@ fn with_pools(words: &[&str]) -> Command {
 }
 
 fn json_of(command: &mut Command) -> Value {
-    serde_json::from_str(&output_of(command.args(["-o", "json"]))).unwrap()
+    serde_json::from_str(&output_of(command.args(["-o", "json"]))).expect("the output is JSON")
 }
 
 /// Checks for phrases, whatever the widths of a table's columns.

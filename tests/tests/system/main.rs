@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod clouds;
+mod commands;
 mod deploy;
 mod faults;
 mod founding;
