@@ -17,7 +17,7 @@ pub use nodes::{Blocker, Fate, Keep, NodeReport, NodeState, VolumeHold, Wait};
 pub use pods::{Obstacle, Outcome, PendingPods, PodRef, Verdict};
 use serde::{Deserialize, Serialize};
 use tidewater_provider::Price;
-pub use wording::{counted, monthly};
+pub use wording::{counted, monthly, time};
 
 /// What to do now, and why nothing more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -18,7 +18,8 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn time(at: &Timestamp) -> impl Display {
+/// A time, such as `2027-01-02 09:30:00 UTC`.
+pub fn time(at: &Timestamp) -> impl Display + use<> {
     at.strftime("%Y-%m-%d %H:%M:%S UTC")
 }
 

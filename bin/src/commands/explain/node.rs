@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tidewater_core::Plan;
-use tidewater_core::plan::{Fate, NodeReport, Removal, Replacement, counted, monthly};
+use tidewater_core::plan::{Fate, NodeReport, Removal, Replacement, counted, monthly, time};
 
 use crate::commands::plan::output::Text;
 use crate::describe;
@@ -50,7 +50,7 @@ impl Explanation {
                 Some(format!("{}; {cpu} of CPU and {memory} of memory requested", counted(node.pods as usize, "pod"))),
             ),
             (if stays { "Costs" } else { "Saves" }, node.price.as_ref().map(|price| monthly(price, 1))),
-            ("Paid until", node.paid_until.map(|until| until.strftime("%Y-%m-%d %H:%M:%S UTC").to_string())),
+            ("Paid until", node.paid_until.map(|until| time(&until).to_string())),
             ("Deletes claims", claims.reduce(|all, claim| format!("{all}, {claim}"))),
         ];
         let facts = facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?]));

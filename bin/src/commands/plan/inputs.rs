@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
+use tidewater_core::plan::time;
 use tidewater_core::{Account, Situation, observe};
 use tidewater_provider::Inventory;
 
@@ -125,8 +126,7 @@ fn catalogued_accounts(configuration: &Configuration, notes: &mut Vec<String>) -
 fn replay(path: &Path, context: &Context) -> Result<(Capture, Origin)> {
     let mut capture = Capture::load(path)?;
     let configuration = context.load_over(&capture.settings)?;
-    let mut notes =
-        vec![format!("this is the snapshot of {}", capture.situation.now.strftime("%Y-%m-%d %H:%M:%S UTC"))];
+    let mut notes = vec![format!("this is the snapshot of {}", time(&capture.situation.now))];
     if configuration.settings != capture.settings {
         notes.push("the settings that were given replace its own".to_owned());
     }
