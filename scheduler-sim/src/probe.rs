@@ -109,7 +109,16 @@ impl Snapshot {
     /// Prepares a pod for checking. A bound pod fits only its own node: to try a move, probe its
     /// [`replacement`](Pod::replacement).
     pub fn probe(&mut self, pod: &Arc<Pod>) -> Arc<Probe> {
-        let key = (pod.identity.clone(), self.demands(pod));
+        self.probe_with(pod, self.demands(pod))
+    }
+
+    /// Prepares a pod for checking as if it were bound to no node.
+    pub fn probe_unbound(&mut self, pod: &Arc<Pod>) -> Arc<Probe> {
+        self.probe_with(pod, Demands { node_name: None, ..self.demands(pod) })
+    }
+
+    fn probe_with(&mut self, pod: &Arc<Pod>, demands: Demands) -> Arc<Probe> {
+        let key = (pod.identity.clone(), demands);
         let is_current = |probe: &&Arc<Probe>| probe.repellers_seen == self.topology.repeller_count();
         if let Some(probe) = self.probes.cache.get(&key).filter(is_current) {
             return probe.clone();

@@ -43,6 +43,9 @@ pub struct Pod {
     pub(crate) claims: Box<[PodClaim]>,
     /// Its ephemeral claims are yet to be made from their templates.
     uncreated: bool,
+    /// These two are asked of every pod in every plan.
+    daemon: bool,
+    mirror: bool,
     conduct: Shared<Conduct>,
     /// What it holds during a resize.
     resized: Option<Box<Resources>>,
@@ -136,13 +139,12 @@ impl Pod {
 
     /// Whether it stands for a static pod of a kubelet.
     pub fn is_mirror(&self) -> bool {
-        self.annotation("kubernetes.io/config.mirror").is_some()
+        self.mirror
     }
 
     /// Whether a DaemonSet owns it, or it is annotated to be treated so.
     pub fn is_daemon(&self) -> bool {
-        self.owner().is_some_and(|owner| owner.kind == "DaemonSet")
-            || self.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true")
+        self.daemon
     }
 
     /// The scheduler that places it.
@@ -203,6 +205,13 @@ impl Pod {
         Arc::new(pod)
     }
 
+    /// A pod that has the effect of the [`replacement`](Self::replacement) when placed, for use with
+    /// [`Snapshot::probe_unbound`](crate::Snapshot::probe_unbound). Mostly that is this very pod, which saves a copy.
+    pub fn stand_in(self: &Arc<Self>) -> Arc<Self> {
+        let is_plain = self.claims.is_empty() && self.resized.is_none() && self.deleted.is_none();
+        if is_plain && self.nominated_node.is_none() { self.clone() } else { self.replacement() }
+    }
+
     /// The template of `claim`, if the claim is yet to be made from it.
     pub(crate) fn unmade<'a>(&self, claim: &'a PodClaim) -> Option<&'a Shared<Request>> {
         claim.template.as_ref().filter(|_| self.uncreated)
@@ -238,6 +247,9 @@ impl From<&wire::Pod> for Pod {
             node_rule: Shared::new(NodeRule::of_pod(spec)),
             claims: spec.volumes.iter().filter_map(|volume| PodClaim::parse(volume, meta)).collect(),
             uncreated: meta.uid.is_empty(),
+            daemon: meta.controller().is_some_and(|owner| owner.kind == "DaemonSet")
+                || meta.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true"),
+            mirror: meta.annotation("kubernetes.io/config.mirror").is_some(),
             conduct: Shared::new(Conduct::of(pod)),
         }
     }

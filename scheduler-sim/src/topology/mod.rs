@@ -53,6 +53,8 @@ pub(crate) struct Topology {
 
     /// Families and repellers that have no pod.
     vacant: usize,
+    /// Whether the families are no longer kept up to date, so that no counter may be added.
+    sealed: bool,
 }
 
 #[derive(Clone, Default)]
@@ -95,6 +97,11 @@ impl Topology {
     /// An empty index that knows the same namespaces.
     pub fn emptied(&self) -> Self {
         Self { namespaces: self.namespaces.clone(), ..Self::default() }
+    }
+
+    /// Stops keeping what only new counters need, which is most of what a fork has to copy to place a pod.
+    pub fn seal(&mut self) {
+        self.sealed = true;
     }
 
     /// How many entries a rebuild would drop.
@@ -144,6 +151,7 @@ impl Topology {
 
     /// Finds or makes the counter for `census`.
     pub fn register_counter(&mut self, census: Census, nodes: &Nodes) -> usize {
+        debug_assert!(!self.sealed, "a sealed index would count wrongly");
         let census = Shared::new(census);
         if let Some(id) = self.counters_by_census.get(&census) {
             return *id;
@@ -176,14 +184,9 @@ impl Topology {
 
     /// Counts a pod in (`by` is 1) or out (-1).
     pub fn count_pod(&mut self, pod: &Pod, node: NodeId, by: i32, nodes: &Nodes) {
-        let Some(family) = self.families.get_mut(&pod.identity) else {
-            self.found_family(&pod.identity);
-            return self.count_pod(pod, node, by, nodes);
-        };
-        self.vacant -= usize::from(family.nodes.is_empty());
-        Arc::make_mut(&mut family.nodes).change(node, by);
-        self.vacant += usize::from(family.nodes.is_empty());
-        for &id in &family.counters {
+        let counters =
+            if self.sealed { self.counters_matching(&pod.identity) } else { self.count_in_family(pod, node, by) };
+        for id in counters {
             self.counters[id].change(node, by, &self.domains);
         }
         for term in &pod.shape.anti_affinity {
@@ -194,6 +197,18 @@ impl Topology {
             self.vacant += usize::from(repeller.owners == 0);
             repeller.change(node, by, &self.domains);
         }
+    }
+
+    /// Returns the family's counters.
+    fn count_in_family(&mut self, pod: &Pod, node: NodeId, by: i32) -> Ids {
+        let Some(family) = self.families.get_mut(&pod.identity) else {
+            self.found_family(&pod.identity);
+            return self.count_in_family(pod, node, by);
+        };
+        self.vacant -= usize::from(family.nodes.is_empty());
+        Arc::make_mut(&mut family.nodes).change(node, by);
+        self.vacant += usize::from(family.nodes.is_empty());
+        family.counters.clone()
     }
 
     /// Puts a node that has no counted pods into its domains.

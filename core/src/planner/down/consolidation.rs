@@ -108,7 +108,7 @@ impl Consolidator<'_> {
     /// Tries to use the room on other nodes, and then, since that may be too tight, to do without it.
     fn try_replacing(&self, old: &[&Candidate<'_>], draft: &mut Draft) -> Option<(Replacement, Vec<Purchase>)> {
         let mut snapshot = self.snapshot.clone();
-        let pods = rehome::lift(&mut snapshot, old);
+        let pods: Vec<_> = rehome::lift(&mut snapshot, old).iter().map(|pod| pod.replacement()).collect();
         let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
         let stays = |host: &Host| self.may_take_pods(host.id, old);
         [self.hosts.iter().copied().filter(stays).collect(), Vec::new()].into_iter().find_map(|hosts| {

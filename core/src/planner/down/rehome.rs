@@ -23,9 +23,9 @@ pub trait Chooser {
 /// Where pods went.
 pub type Seats = Vec<(Arc<Pod>, NodeId)>;
 
-/// The pods that would replace those on a node.
+/// Stand-ins for the pods that would replace those on a node.
 pub fn replacements(snapshot: &Snapshot, node: NodeId) -> impl Iterator<Item = Arc<Pod>> + '_ {
-    snapshot.pods_on(node).iter().filter(|pod| pod.deleted.is_none() && is_workload(pod)).map(|pod| pod.replacement())
+    snapshot.pods_on(node).iter().filter(|pod| pod.deleted.is_none() && is_workload(pod)).map(|pod| pod.stand_in())
 }
 
 /// Takes nodes out of a snapshot, and returns the replacements for their pods, smallest first.
@@ -50,7 +50,7 @@ pub fn seat(
     while !pods.is_empty() {
         let (tried, mut later) = (pods.len(), Vec::new());
         for pod in pods {
-            let probe = snapshot.probe(&pod);
+            let probe = snapshot.probe_unbound(&pod);
             if let Some(node) = probe.blocked().is_none().then(|| chooser.choose(snapshot, &pod, &probe)).flatten() {
                 snapshot.place(&pod, node);
                 chooser.refresh(snapshot, node);

@@ -5,7 +5,6 @@
 //! most value for its price. Under any other expander a round compares whole options, as Cluster Autoscaler does.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use tidewater_sim::Resources;
 use tidewater_sim::fit::{Fit, Trial};
@@ -17,6 +16,9 @@ use super::{Basket, balancing};
 const SHORTLIST: usize = 24;
 /// The winner of a round goes on while its nodes are worth this share of its first.
 const KEEP_GOING: f64 = 0.97;
+/// And for at least one part in this many of the nodes to come, if they are worth the second share. So the number of
+/// rounds grows only with the logarithm of the pods.
+const LEAST_RUN: (f64, f64) = (64.0, 0.9);
 /// A similar group takes its turn if its node is worth this share of the winner's.
 const SIMILAR_ENOUGH: f64 = 0.9;
 /// The last few nodes get a round each, since the best size changes as the pods run out. But only this many.
@@ -155,13 +157,13 @@ impl Buyer<'_, '_> {
 
     /// Runs the trials, and returns those that placed something.
     fn try_out(&self, offers: &[(usize, u32)], seed: Option<ClassId>) -> Vec<(usize, Fit)> {
-        let (market, packer) = (self.basket.market, Arc::new(self.basket.packer.clone()));
+        let market = self.basket.market;
         let trial = |&(offer, most_nodes): &(usize, u32)| {
             let mut menu = self.menus[offer].clone().unwrap_or_default();
             menu.first = seed;
-            Trial { packer: packer.clone(), blank: market.offers[offer].blank.clone(), menu, most_nodes }
+            Trial { blank: market.offers[offer].blank.clone(), menu, most_nodes }
         };
-        let fits = market.planner.fitter.run(offers.iter().map(trial).collect());
+        let fits = market.planner.fitter.run(&self.basket.packer, offers.iter().map(trial).collect());
         offers.iter().map(|(offer, _)| *offer).zip(fits).filter(|(_, fit)| fit.nodes > 0).collect()
     }
 
@@ -199,16 +201,23 @@ impl Buyer<'_, '_> {
             (fit.value * KEEP_GOING).min(runner_up.map_or(f64::MAX, |rate| rate * market.offers.weight(*winner)));
         let (peers, mut touched) = (self.peers_of(*winner), Vec::new());
         let mut next = self.buy_one(*winner, &peers, Some(seed), 0.0, fit.value);
+        let mut least_run = (self.nodes_to_come() / LEAST_RUN.0) as u32;
         while let Some(load) = next.take() {
             touched.extend(load.pods.iter().map(|(class, _)| *class));
-            let is_nearly_done = self.basket.packer.demand.total().dominant_share(&self.largest_room) < 2.0;
-            if is_nearly_done && self.careful_rounds < CAREFUL_ROUNDS {
+            if self.nodes_to_come() < 2.0 && self.careful_rounds < CAREFUL_ROUNDS {
                 self.careful_rounds += 1;
             } else if !self.basket.packer.demand.is_met() {
+                let least = if least_run > 0 { least.min(fit.value * LEAST_RUN.1) } else { least };
+                least_run = least_run.saturating_sub(1);
                 next = self.buy_one(*winner, &peers, None, least, fit.value);
             }
         }
         self.finish_round(touched)
+    }
+
+    /// How many of the largest nodes the pods that are left would fill.
+    fn nodes_to_come(&self) -> f64 {
+        self.basket.packer.demand.total().dominant_share(&self.largest_room)
     }
 
     fn note_shortcut(&mut self, options: &[(usize, Fit)], winner: usize, seed: ClassId) {
