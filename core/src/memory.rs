@@ -37,6 +37,8 @@ pub struct Memory {
     pub(crate) given_up: BTreeMap<String, GivenUp>,
     /// Since when each Node has been without its instance.
     pub(crate) gone: BTreeMap<String, Timestamp>,
+    /// Whether a Node has lingered, and none has been deleted promptly since.
+    pub(crate) nodes_linger: bool,
     pub(crate) replacement: Option<Replacement>,
     pub(crate) sweep: Sweep,
     /// The pods that each node on its way was bought for, so that later plans need not find that packing again.

@@ -112,6 +112,8 @@ pub enum Limit {
     MonthlyPrice(f64),
     /// The same, for an offering that has no price in that currency.
     UnknownPrice,
+    /// Any limit on the whole cluster, while the instances of this provider have never been listed.
+    Uncounted(String),
     /// Nodes bought by one plan.
     PerPlan(u32),
     /// A limit of the cloud's.

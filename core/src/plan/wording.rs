@@ -142,6 +142,9 @@ impl Display for Limit {
             Self::MemoryGib(memory) => write!(f, "{memory} GiB of memory in the cluster"),
             Self::Gpus(kind, count) => write!(f, "{count} {kind} GPUs in the cluster"),
             Self::MonthlyPrice(price) => write!(f, "{price:.2} a month for the fleet"),
+            Self::Uncounted(provider) => {
+                write!(f, "the whole cluster's size, which is unknown until {provider} can be listed")
+            }
             Self::UnknownPrice => f.write_str("the fleet's price, since this offering has none in that currency"),
             Self::PerPlan(count) => write!(f, "{} bought at once", counted(*count as usize, "node")),
             Self::Shared(name) => f.write_str(name),
@@ -328,7 +331,7 @@ impl Blocker {
             Self::LocalStorage(volume) => format!("annotate the pod {SAFE_TO_EVICT_LOCAL_VOLUMES}={volume}"),
             Self::Budget(_) | Self::BudgetDeadlock(_) => "loosen the budget, or add replicas".into(),
             Self::SeveralBudgets => "make the budgets' selectors distinct".into(),
-            Self::NodesLinger => "run a cloud controller, and delete the Nodes that linger".into(),
+            Self::NodesLinger => "run a cloud controller; this holds until it has deleted a Node promptly".into(),
             Self::ToleratesRemoval => "give the pod's tolerations keys".into(),
         }
     }

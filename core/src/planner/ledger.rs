@@ -119,6 +119,13 @@ impl<'a> Ceiling<'a> {
         let times = |room: f64, each: f64| if each > 0.0 { (room / each + 1e-9) as u32 } else { u32::MAX };
 
         bound(offer.group.max.saturating_sub(self.sizes[offer.pool]), &|| Limit::GroupSize(offer.group.max))?;
+        let has_cap = self.survey.settings.limits.max_monthly_price.is_some()
+            || self.totals.iter().any(|total| total.bounds.max.is_some());
+        if let Some(unlisted) =
+            self.survey.situation.accounts.iter().find(|account| has_cap && account.inventory.is_none())
+        {
+            return Err(Limit::Uncounted(unlisted.name.clone()));
+        }
         for total in &self.totals {
             if let Some(max) = total.bounds.max {
                 bound(times(f64::from(max) - total.sum, total.share_of(offer.blank.node())), &|| total.limit(max))?;

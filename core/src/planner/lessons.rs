@@ -19,6 +19,8 @@ use crate::plan::{NodeState, NoticeKind};
 const LIFETIME: Duration = Duration::from_hours(7 * 24);
 /// Confirmations are noted this seldom, so that they do not keep rewriting the stored state.
 const CONFIRMATION_STEP: Duration = Duration::from_hours(24);
+/// For this long after its provision time, a node's labels are taken to be those that its group's nodes are born with.
+const JUST_SETTLED: Duration = Duration::from_mins(5);
 
 pub fn learn(survey: &Survey<'_>, draft: &mut Draft) {
     for pool in &survey.pools {
@@ -99,8 +101,8 @@ fn study(survey: &Survey<'_>, pool: &Pool<'_>, offering: &Offering, memory: &Gro
         let lasting = lasting.filter(|(_, meaning)| matches!(meaning, Meaning::Declared | Meaning::Undeclared));
         lesson.taints = lasting.map(|(taint, _)| taint.clone()).collect();
     }
-    learn_resources(survey, newest, id, &offering.template, &mut lesson);
     learn_labels(survey, &witnesses, &offering.template, memory, &mut lesson);
+    learn_resources(survey, newest, id, &offering.template, &mut lesson);
     lesson
         .volume_limits
         .extend(survey.snapshot.volume_limits(id).into_iter().map(|(driver, count)| (driver.into(), count)));
@@ -163,12 +165,24 @@ fn learn_labels(
     let unknown = template.allocatable.is_empty();
     let settled = nodes(&|member| unknown || is_settled(member));
     let Some(first) = settled.first() else { return };
+    let all_have =
+        |key: &str, value: &str| settled.iter().all(|node| node.labels.get(key).is_some_and(|own| own == value));
+    lesson.labels.retain(|key, value| {
+        template.labels.contains_key(key) || value.as_ref().is_some_and(|value| all_have(key, value))
+    });
+
+    // What an old node gains may be an operator's doing. Believing it would buy a node, be refuted, and start over.
     let is_adopted = |member: &Member<'_>| member.instance.is_some_and(|instance| instance.owner == Owner::Unmarked);
-    if settled.len() > 1 || witnesses.iter().all(|(member, _)| !is_adopted(member)) {
-        lesson.labels.retain(|key, _| template.labels.contains_key(key));
+    let has_just_settled = |member: &Member<'_>| {
+        is_settled(member)
+            && survey.now < after(member.deadline, JUST_SETTLED)
+            && (settled.len() > 1 || !is_adopted(member))
+    };
+    let is_first_sight = lesson.allocatable.is_empty() && settled.len() > 1;
+    if unknown || is_first_sight || witnesses.iter().any(|(member, _)| has_just_settled(member)) {
         for (key, value) in first.labels.iter().filter(|(key, _)| !template.labels.contains_key(key.as_str())) {
             let names_the_node = key == HOSTNAME || value.contains(first.name.as_str());
-            if !names_the_node && settled.iter().all(|node| node.labels.get(key) == Some(value)) {
+            if !names_the_node && all_have(key, value) {
                 lesson.labels.insert(key.to_string(), Some(value.to_string()));
             }
         }

@@ -176,11 +176,15 @@ fn resume(survey: &Survey<'_>, member: &Member<'_>, draft: &mut Draft) {
 
 fn watch_gone_nodes(survey: &Survey<'_>, draft: &mut Draft) {
     let earlier = std::mem::take(&mut draft.memory.gone);
+    let went_promptly =
+        |name: &String| survey.snapshot.node_id(name).is_none() && survey.now < survey.linger_deadline(name);
+    draft.memory.nodes_linger &= !earlier.keys().any(went_promptly);
     for machine in survey.machines.iter().filter(|machine| machine.state == NodeState::Gone) {
         let name = survey.snapshot.node(machine.id).name.as_str();
         draft.memory.gone.insert(name.to_owned(), earlier.get(name).copied().unwrap_or(survey.now));
         draft.wake_at(survey.linger_deadline(name));
         if survey.lingers(machine) {
+            draft.memory.nodes_linger = true;
             let message = format!("Node {name} lingers though its instance is gone: is a cloud controller running?");
             draft.notice(NoticeKind::NodeLingers, message);
         }

@@ -198,7 +198,8 @@ impl Fleet {
     pub fn record(&self, edit: Edit, launching: Launching) {
         self.publish(|account| {
             account.inventory.iter_mut().for_each(|inventory| edit.apply(Arc::make_mut(inventory), false));
-            false
+            // The order's answer brings on a plan in its own time, but a refusal should not wait for that.
+            matches!(&edit, Edit::Added(instance) if matches!(instance.state, InstanceState::Failed(_)))
         });
         // A placeholder gives way to an instance with another ID, so it must not outlast the next listing.
         let lag = if launching == Launching::ByName { SETTLING_TIME } else { Duration::ZERO };

@@ -101,7 +101,7 @@ impl Cluster for MemoryCluster {
 
     async fn pods_on(&self, node: &str) -> Result<Vec<wire::Pod>, ClusterError> {
         self.authorize("list", "pods")?;
-        Ok(self.with(|store| store.pods_on(node).cloned().collect()))
+        Ok(self.with(|store| store.pods_on(node).filter(|pod| !pod.status.is_finished()).cloned().collect()))
     }
 
     async fn claim(&self, claim: &Key) -> Result<Option<wire::Claim>, ClusterError> {

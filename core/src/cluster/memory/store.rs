@@ -172,7 +172,7 @@ impl Store {
 
     pub(super) fn watch(&mut self, kind: Kind) -> mpsc::UnboundedReceiver<Change> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let listed = self.of_kind(kind).map(|object| Change::Applied(Object::clone(object)));
+        let listed = self.of_kind(kind).filter_map(|object| as_watched(object));
         for change in [Change::Listing].into_iter().chain(listed).chain([Change::Listed]) {
             sender.send(change).ok();
         }
@@ -186,7 +186,7 @@ impl Store {
 
     fn announce(&mut self, kind: Kind, key: Key, delta: Delta) {
         self.index_pod(&key, &delta);
-        let change = || delta.new.as_deref().cloned().map_or_else(|| Change::Deleted(key.clone()), Change::Applied);
+        let change = || delta.new.as_deref().and_then(as_watched).unwrap_or_else(|| Change::Deleted(key.clone()));
         self.watchers.retain(|(watched, watcher)| *watched != kind || watcher.send(change()).is_ok());
         self.subscribers.retain(|subscriber| subscriber.send(delta.clone()).is_ok());
     }
@@ -205,4 +205,9 @@ impl Store {
             self.pods_by_node.entry(new.spec.node_name.clone()).or_default().insert(key.clone());
         }
     }
+}
+
+/// The autoscaler's watches leave out pods that have ended.
+fn as_watched(object: &Object) -> Option<Change> {
+    wire::Pod::of(object).is_none_or(|pod| !pod.status.is_finished()).then(|| Change::Applied(object.clone()))
 }

@@ -3,8 +3,8 @@
 //! It spreads pods and takes them as they come. So the rehearsal places them its way and in the worst order, smallest
 //! first. A removal that passes is unlikely to strand a pod and buy its node back.
 
-use rustc_hash::FxHashSet;
-use tidewater_sim::{NodeId, Snapshot};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tidewater_sim::{NodeId, Resources, Snapshot};
 
 use super::rehome::{self, LikeTheScheduler, Seats};
 use super::screen::Candidate;
@@ -24,12 +24,15 @@ pub fn rehearse(
     let spare_room = SpareRoom::new(survey, hosts);
     let (mut snapshot, spare_before, mut seats) = (snapshot.clone(), spare_room.shortfalls(snapshot), Seats::new());
     let pods = rehome::lift(&mut snapshot, leaving);
-    if pods.iter().any(|pod| !pod.may_preempt()) {
-        restore_expendables(survey, &mut snapshot);
-    }
     if !pods.is_empty() {
+        let mut lent = FxHashMap::<_, Resources>::default();
+        if pods.iter().any(|pod| !pod.may_preempt()) {
+            restore_expendables(survey, &mut snapshot);
+        } else {
+            survey.expendables().for_each(|(pod, node)| lent.entry(node).or_default().add(pod.requests()));
+        }
         let nodes: Vec<_> = hosts.iter().filter(|host| host.works()).map(|host| host.id).collect();
-        rehome::seat(&mut snapshot, pods, &mut LikeTheScheduler { nodes: &nodes, shunned }, &mut seats)?;
+        rehome::seat(&mut snapshot, pods, &mut LikeTheScheduler { nodes: &nodes, shunned, lent }, &mut seats)?;
     }
     spare_room.is_kept(&snapshot, &spare_before).map(|()| seats)
 }

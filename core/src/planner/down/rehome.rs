@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-use tidewater_sim::{NodeId, Pod, Probe, Rejection, Snapshot};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tidewater_sim::{NodeId, Pod, Probe, Rejection, Resources, Snapshot};
 
 use super::screen::Candidate;
 use crate::plan::Keep;
@@ -76,10 +76,13 @@ fn nearest_miss(snapshot: &Snapshot, probe: &Probe, nodes: Vec<NodeId>) -> Optio
     rejections.max_by_key(|(rejection, node)| (rejection.filter(), snapshot.free(*node).cpu)).map(|(it, _)| it)
 }
 
-/// Chooses as the default scheduler does: the emptiest node, and one with a soft taint only as a last resort.
+/// Chooses as the default scheduler does: the emptiest node, then one with a soft taint, and last one on which it
+/// would have to preempt.
 pub struct LikeTheScheduler<'a> {
     pub nodes: &'a [NodeId],
     pub shunned: &'a FxHashSet<NodeId>,
+    /// The room that the snapshot shows as free and that expendable pods hold.
+    pub lent: FxHashMap<NodeId, Resources>,
 }
 
 fn emptiness(snapshot: &Snapshot, node: NodeId, probe: &Probe) -> f64 {
@@ -90,9 +93,14 @@ fn emptiness(snapshot: &Snapshot, node: NodeId, probe: &Probe) -> f64 {
 
 impl Chooser for LikeTheScheduler<'_> {
     fn choose(&mut self, snapshot: &Snapshot, _: &Pod, probe: &Arc<Probe>) -> Option<NodeId> {
-        let mut best: Option<((bool, f64), NodeId)> = None;
+        let mut best: Option<((bool, bool, f64), NodeId)> = None;
         for &node in self.nodes.iter().filter(|node| snapshot.free(**node).covers(probe.requests())) {
-            let score = (!self.shunned.contains(&node), emptiness(snapshot, node, probe));
+            let is_vacant = self.lent.get(&node).is_none_or(|lent| {
+                let mut vacant = snapshot.free(node).clone();
+                vacant.sub(lent);
+                vacant.covers(probe.requests())
+            });
+            let score = (is_vacant, !self.shunned.contains(&node), emptiness(snapshot, node, probe));
             if best.is_none_or(|(most, _)| score > most) && snapshot.fits(probe, node) {
                 best = Some((score, node));
             }

@@ -40,7 +40,8 @@ impl<'a> Surplus<'a> {
             floor: Floor::new(survey),
             spare_room,
             destinations: FxHashSet::default(),
-            nodes_linger: survey.machines.iter().any(|machine| survey.lingers(machine)),
+            nodes_linger: survey.situation.memory.nodes_linger
+                || survey.machines.iter().any(|machine| survey.lingers(machine)),
         }
     }
 
