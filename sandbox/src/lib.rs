@@ -3,6 +3,25 @@
 //! A [`Sandbox`] has a scheduler, workload controllers, kubelets, a cloud controller and storage around the core's
 //! [`MemoryCluster`], and a Node joins it for each instance of its providers. It polls nothing and draws no random
 //! number, so days pass in moments and a run replays exactly.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tidewater_core::Settings;
+//! use tidewater_provider::{Group, NodeTemplate, Offering};
+//! use tidewater_sandbox::Workload;
+//!
+//! tidewater_sandbox::run(|sandbox| async move {
+//!     let small = Offering::new("small", NodeTemplate::linux("amd64", 2, 4 << 30), None);
+//!     sandbox.add_cloud("cloud", vec![Group::new("workers", 0, 10, small)]);
+//!     let _autoscaler = sandbox.start(Settings::default()).await?;
+//!
+//!     sandbox.deploy(Workload::deployment("web", 6).requests(1000, 512));
+//!     tokio::time::sleep(Duration::from_mins(2)).await;
+//!     assert_eq!((sandbox.nodes().len(), sandbox.pending_pods().len()), (3, 0));
+//!     Ok::<(), tidewater_core::Error>(())
+//! })?;
+//! # Ok::<(), tidewater_core::Error>(())
+//! ```
 
 mod agenda;
 mod cloud;
@@ -10,6 +29,7 @@ mod controllers;
 mod kubelet;
 mod machine;
 mod nodes;
+pub mod replay;
 mod scheduler;
 mod storage;
 mod workload;
@@ -21,7 +41,7 @@ use jiff::Timestamp;
 pub use machine::{Boot, Machine};
 pub use storage::Disk;
 use tidewater_core::cluster::{MemoryCluster, Store};
-use tidewater_core::{Clock, virtual_time};
+use tidewater_core::{Builder, Clock, Error, Handle, Settings, virtual_time};
 use tidewater_provider::{Instance, Provider};
 use tidewater_sim::wire::{Node, Pod};
 use tokio::sync::Notify;
@@ -65,6 +85,19 @@ impl Sandbox {
         let sandbox = Self { clock, cluster, world: Arc::default(), wake: Arc::default(), setup: Arc::default() };
         tokio::spawn(world::live(sandbox.clone()));
         sandbox
+    }
+
+    /// An autoscaler for this cluster and the providers that have been added, to start with `start_here`.
+    pub fn builder(&self, settings: Settings) -> Builder {
+        let builder = Builder::with_cluster(Arc::new(self.cluster.clone()), settings).identity("sandbox".to_owned());
+        self.providers()
+            .into_iter()
+            .fold(builder.seed(0), |builder, (name, cloud)| builder.shared_provider(name, cloud))
+    }
+
+    /// Starts that autoscaler.
+    pub async fn start(&self, settings: Settings) -> Result<Handle, Error> {
+        self.builder(settings).start_here(self.clock).await
     }
 
     /// The virtual clock.

@@ -1,11 +1,12 @@
-//! Binds pods. It filters as kube-scheduler does, and scores by its two weightiest rules. It never preempts.
+//! Binds pods. It filters as kube-scheduler does, and scores by its two weightiest rules.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use smol_str::SmolStr;
 use tidewater_core::cluster::{Delta, Store};
 use tidewater_sim::wire::{self, Condition, Kind};
-use tidewater_sim::{Effect, Key, NodeId, Pod, Snapshot};
+use tidewater_sim::{Effect, Key, NodeId, Pod, Probe, Snapshot};
 
 use crate::kubelet::set_condition;
 
@@ -24,10 +25,12 @@ impl Scheduler {
             Some(_) => self.snapshot.apply(object.clone()),
             None => self.snapshot.delete(object.kind(), &object.key()),
         };
-        let presence = |pod: &wire::Pod| (pod.spec.node_name.clone(), pod.metadata.deletion_timestamp);
+        let presence = |pod: &wire::Pod| {
+            (pod.spec.node_name.clone(), pod.status.nominated_node_name.clone(), pod.metadata.deletion_timestamp)
+        };
         match delta.views::<wire::Pod>() {
             (None, Some(new)) if new.spec.node_name.is_empty() => self.queue.push_back(new.metadata.key()),
-            (Some(old), Some(new)) if presence(old) == presence(new) => {}
+            (Some(old), Some(new)) if presence(old) == presence(new) && !new.status.is_finished() => {}
             _ => self.retry |= changed && !matches!(object.kind(), Kind::Budget | Kind::Job | Kind::ReplicaSet),
         }
     }
@@ -44,15 +47,35 @@ impl Scheduler {
         let Some(pod) = self.snapshot.pod(&key).filter(|_| is_unbound).cloned() else { return true };
         let probe = self.snapshot.probe(&pod);
         let fitting = self.snapshot.nodes().filter(|(id, _)| self.snapshot.fits(&probe, *id));
-        let best = fitting.min_by_key(|(id, node)| (self.penalty(&pod, *id), &node.name)).map(|(_, node)| &node.name);
+        let best = fitting.min_by_key(|(id, node)| (self.penalty(&pod, *id), &node.name));
+        let best = best.map(|(_, node)| node.name.clone());
+        let nominated = if best.is_none() { self.preempt(&pod, &probe, store) } else { None };
         let now = store.now();
         store.edit(&key, |pod: &mut wire::Pod| {
             let reason = if best.is_some() { "" } else { "Unschedulable" }.into();
             let condition = Condition { reason, ..Condition::new("PodScheduled", best.is_some()) };
             set_condition(&mut pod.status.conditions, condition, now);
-            pod.spec.node_name = best.cloned().unwrap_or_default();
+            pod.spec.node_name = best.unwrap_or_default();
+            pod.status.nominated_node_name = nominated.unwrap_or_default();
         });
         true
+    }
+
+    /// Deletes the pods of a lower priority on a node that would then have room, and names that node.
+    fn preempt(&mut self, pod: &Pod, probe: &Probe, store: &mut Store) -> Option<SmolStr> {
+        let lesser = |id| self.snapshot.pods_on(id).iter().filter(|other| other.priority() < pod.priority()).cloned();
+        let nodes = self.snapshot.nodes().map(|(id, node)| (id, node.name.clone(), Vec::from_iter(lesser(id))));
+        let mut options: Vec<_> = nodes.filter(|(.., victims)| !victims.is_empty()).collect();
+        options.sort_by_key(|(_, name, victims)| (pod.nominated_node.as_ref() != Some(name), victims.len()));
+        let (_, name, victims) = options.into_iter().find(|(id, _, victims)| {
+            let before = self.snapshot.checkpoint();
+            victims.iter().for_each(|victim| self.snapshot.unplace(victim, *id));
+            let fits = self.snapshot.fits(probe, *id);
+            self.snapshot.rollback(before);
+            fits
+        })?;
+        victims.iter().for_each(|victim| store.delete_pod(&victim.key, None));
+        Some(name)
     }
 
     /// The soft taints that the pod does not tolerate, and then how full the node would be.
