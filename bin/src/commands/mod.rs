@@ -4,8 +4,10 @@ mod check;
 mod completions;
 mod config;
 mod daemon;
+mod demo;
 mod explain;
 mod plan;
+mod simulate;
 mod snapshot;
 
 use anyhow::bail;
@@ -35,6 +37,10 @@ pub enum Command {
     Check,
     /// Print the settings in effect as a settings file, without secrets
     Config(config::Args),
+    /// Watch it scale a simulated cluster; needs no cluster, token or network
+    Demo(demo::Args),
+    /// Replay a workload over days of virtual time, and compare what settings would cost
+    Simulate(simulate::Args),
     /// List every flag and what becomes of it
     Flags,
     /// Print a shell's completion script
@@ -55,6 +61,8 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args, context),
             Self::Check => check::run(context),
             Self::Config(args) => config::run(args, context),
+            Self::Demo(args) => demo::run(args),
+            Self::Simulate(args) => simulate::run(args, context),
             Self::Flags => crate::print(flags::manual_page()),
             Self::Completions(args) => completions::run(args),
             Self::Daemon => daemon::run(context),

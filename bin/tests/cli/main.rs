@@ -1,9 +1,11 @@
 //! Runs the program as a user does, with no cluster.
 
+mod demo;
 mod flags;
 mod manual;
 mod plan;
 mod settings_file;
+mod simulate;
 
 use std::process::Command;
 
