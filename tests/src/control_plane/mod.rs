@@ -88,6 +88,7 @@ impl ControlPlane {
     /// Starts a control plane, or returns `None` as [`Tool::require`] does.
     ///
     /// The API server is ready on return. The other components take a moment longer, and catch up by themselves.
+    /// A test must hold only one at a time, since each waits for a turn.
     #[track_caller]
     pub fn start(components: Components) -> Option<Self> {
         let programs = KUBERNETES.require()?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tidewater_hetzner_fake::Refusal;
 use tidewater_tests::{Machine, Pod, Pool, Room, Step};
 
-use crate::support::{add_busy_server, await_event, is_open, scene, workers};
+use crate::support::{add_busy_server, await_event, await_plan, is_open, scene, workers};
 
 #[test]
 fn sold_out_and_retired_pools_give_way_to_the_next() {
@@ -49,7 +49,7 @@ fn a_lost_reply_and_a_crash_buy_no_second_server() {
     scene.stays("the lost reply buys nothing", || scene.bought() == 1);
     first.kill();
 
-    scene.autoscale(&[]);
+    await_plan(&scene, &scene.autoscale(&[]));
     scene.stays("the restart buys nothing", || scene.bought() == 1);
     scene.resume(Step::Boot);
     scene.grows_to(&[("workers", 1)]);

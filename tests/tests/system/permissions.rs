@@ -24,7 +24,7 @@ fn it_works_without_dra_and_volume_attachments() {
 }
 
 #[test]
-fn without_leave_to_evict_no_drain_begins() {
+fn without_leave_to_evict_it_does_not_start() {
     let Some(scene) = scene_granting(&rbac::usual_without(&[rbac::EVICT]), [workers()]) else { return };
     add_busy_server(&scene);
     scene.server("workers", "thin");

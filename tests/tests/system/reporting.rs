@@ -51,6 +51,7 @@ fn secrets_reach_no_log_event_status_or_page() {
     scene.await_running();
     await_event(&scene, "TriggeredScaleUp", "web");
     scene.until("the status is written", || !status_text(&scene, STATUS).is_empty());
+    scene.cloud().faults(|faults| assert!(faults.refuse_once.is_empty(), "no order was refused"));
     assert!(scene.servers()[0].user_data.contains(JOIN_SECRET));
 
     let page = |path: &str| fetch(&format!("http://{}{path}", dashboard.address())).unwrap();

@@ -5,7 +5,7 @@ use tidewater_tests::control_plane::{Method, name_of};
 use tidewater_tests::{Pod, Scene, Step, Storage};
 
 use crate::support::{
-    REMOVAL_TAINT, SAFE_TO_EVICT, add_busy_server, await_event, is_open, scene, thin_and_busy, workers,
+    REMOVAL_TAINT, SAFE_TO_EVICT, add_busy_server, await_event, await_plan, is_open, scene, thin_and_busy, workers,
 };
 
 /// Time enough for a test on a busy machine to act between the taint and the second look.
@@ -158,7 +158,7 @@ fn a_drain_is_finished_after_a_crash() {
     scene.until("the pod is evicted", || scene.evicted().len() == 1);
     first.kill();
 
-    scene.autoscale(&[]);
+    await_plan(&scene, &scene.autoscale(&[]));
     both_stay(&scene);
     scene.resume(Step::EndPod);
     scene.shrinks_to(&["busy"]);

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tidewater_tests::control_plane::Components;
 use tidewater_tests::label::HOSTNAME;
 use tidewater_tests::rbac::Grant;
-use tidewater_tests::{Cluster, Pod, Pool, Scene};
+use tidewater_tests::{Autoscaler, Cluster, Pod, Pool, Scene};
 
 use crate::TIDEWATER;
 
@@ -46,6 +46,12 @@ pub fn thin_and_busy(pod: Pod) -> Option<Scene> {
     scene.await_running();
     add_busy_server(&scene);
     Some(scene)
+}
+
+/// Waits until an autoscaler has made a plan, after which doing nothing is its decision.
+#[track_caller]
+pub fn await_plan(scene: &Scene, autoscaler: &Autoscaler) {
+    scene.until("it has made a plan", || autoscaler.metric("cluster_autoscaler_nodes_count") > Some(0.0));
 }
 
 /// Whether a node is neither tainted for removal nor cordoned.
