@@ -44,9 +44,15 @@ pub fn counts(member: &Member) -> bool {
 pub struct Details {
     known: Mutex<BTreeMap<String, (String, Option<Timestamp>)>>,
     refused: AtomicBool,
+    host_names_matter: AtomicBool,
 }
 
 impl Details {
+    /// Notes that the cluster has a Node that only its name can match.
+    pub fn need_host_names(&self) {
+        self.host_names_matter.store(true, Ordering::Relaxed);
+    }
+
     /// Completes a whole inventory, and forgets instances that are not in it.
     pub async fn complete(&self, api: &Api, instances: &mut [Instance]) -> Result<(), ProviderError> {
         let mut known = self.known.lock().await;
@@ -63,6 +69,9 @@ impl Details {
         for instance in instances {
             if let Some(details) = known.get(&instance.id) {
                 (instance.name, instance.created) = details.clone();
+            } else if instance.state == InstanceState::Running {
+                // It may be such a Node, with pods and volumes, so it must not be taken for one that never joined.
+                instance.has_volumes = self.host_names_matter.load(Ordering::Relaxed);
             }
         }
         Ok(())

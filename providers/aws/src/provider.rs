@@ -159,7 +159,10 @@ impl Provider for Aws {
     fn identify(&self, provider_id: &str) -> NodeMatch {
         match provider_id.split_once("://") {
             Some(("aws", path)) => NodeMatch::Instance(path.rsplit('/').take(1).collect()),
-            Some(("k3s" | "rke2", _)) | None => NodeMatch::ByName,
+            Some(("k3s" | "rke2", _)) | None => {
+                self.details.need_host_names();
+                NodeMatch::ByName
+            }
             Some(_) => NodeMatch::Foreign,
         }
     }

@@ -235,3 +235,13 @@ async fn an_expired_token_is_renewed_and_a_quoted_one_is_hidden() {
     aws.on(LIST, [error(403, "SignatureDoesNotMatch", "expected x-amz-security-token:hunter2")]);
     assert!(provider.inventory().await.unwrap_err().message.ends_with("x-amz-security-token:(hidden)"));
 }
+
+#[tokio::test]
+async fn an_instance_that_may_be_a_node_without_a_provider_id_is_not_taken_for_unused() {
+    let (aws, provider) = Script::start().await;
+    aws.on(LIST, [workers(1, &["InService"])]);
+    for (provider_id, may_hold_data) in [("aws:///a/i-1", false), ("hcloud://1", false), ("k3s://ip-10-0-0-1", true)] {
+        provider.identify(provider_id);
+        assert_eq!(provider.inventory().await.unwrap().instances[0].has_volumes, may_hold_data, "{provider_id}");
+    }
+}
