@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tidewater_grpc::{ClusterAutoscalerFlags, Grpc, Settings};
+use tidewater_grpc::{Grpc, Settings};
 use tidewater_provider::{
     Effect, ErrorKind, GroupOptions, Instance, InstanceState, NodeTemplate, Price, Provider, ProviderError, Taint,
     conformance,
@@ -46,14 +46,10 @@ async fn both_generations_conform_and_describe_a_group_alike() {
 #[tokio::test]
 async fn mutual_tls_checks_both_sides() {
     let Some(server) = GrpcServer::start(&["--tls"]) else { return };
-    let connect_as = |holder, authority| {
-        let flags = ClusterAutoscalerFlags { cloud_config: Some(server.cloud_config(holder, authority)) };
-        Grpc::new(Settings::from_cluster_autoscaler(&flags, &|_| None).unwrap()).unwrap()
-    };
-    conformance::run(&connect_as("client", "client"), |instance| instance.id.clone()).await.unwrap();
-    connect_as("stranger", "client").groups().await.unwrap_err();
+    conformance::run(&server.connect_as("client", "client"), |instance| instance.id.clone()).await.unwrap();
+    server.connect_as("stranger", "client").groups().await.unwrap_err();
     connect(&server).groups().await.unwrap_err();
-    let error = connect_as("client", "stranger").groups().await.unwrap_err();
+    let error = server.connect_as("client", "stranger").groups().await.unwrap_err();
     assert!(error.message.contains("certificate"), "{error}");
 }
 

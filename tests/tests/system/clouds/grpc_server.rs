@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use tidewater_grpc::{ClusterAutoscalerFlags, Grpc, Settings};
 use tidewater_tests::port::Port;
 use tidewater_tests::process::{Folder, Process};
 
@@ -51,6 +52,12 @@ impl GrpcServer {
 
     pub fn address(&self) -> String {
         self.port.address().to_string()
+    }
+
+    /// A provider with the settings of [`cloud_config`](Self::cloud_config).
+    pub fn connect_as(&self, holder: &str, authority: &str) -> Grpc {
+        let flags = ClusterAutoscalerFlags { cloud_config: Some(self.cloud_config(holder, authority)) };
+        Grpc::new(Settings::from_cluster_autoscaler(&flags, &|_| None).unwrap()).unwrap()
     }
 
     /// A `--cloud-config` file with the certificate of `client` or `stranger`, which trusts either one's authority.

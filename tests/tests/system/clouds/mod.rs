@@ -4,6 +4,7 @@ mod aws;
 mod grpc;
 mod grpc_server;
 mod moto;
+mod scaling;
 
 use std::net::TcpStream;
 use std::process::Command;

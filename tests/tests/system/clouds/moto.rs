@@ -1,5 +1,7 @@
 //! moto's imitation of AWS, on loopback.
 
+use std::cell::RefCell;
+
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use tidewater_aws::Settings;
@@ -15,7 +17,7 @@ pub const ENABLED: &str = "k8s.io/cluster-autoscaler/enabled";
 pub const IMAGE: &str = "ami-12c6146b";
 
 pub struct Moto {
-    _process: Process,
+    process: RefCell<Process>,
     port: Port,
     _folder: Folder,
 }
@@ -27,7 +29,7 @@ impl Moto {
         let (folder, port) = (Folder::new("moto"), Port::reserve());
         python.args(["-m", "moto.server", "--host", "127.0.0.1", "--port", &port.number().to_string()]);
         python.env("AWS_EC2_METADATA_DISABLED", "true");
-        let moto = Self { _process: super::serve(&mut python, &folder, &port), port, _folder: folder };
+        let moto = Self { process: super::serve(&mut python, &folder, &port).into(), port, _folder: folder };
         let template = [
             ("LaunchTemplateName", "nodes"),
             ("LaunchTemplateData.ImageId", IMAGE),
@@ -74,6 +76,17 @@ impl Moto {
             [("AutoScalingGroupName", name), ("MinSize", "0"), ("MaxSize", "5"), ("AvailabilityZones.member.1", ZONE)];
         let parameters: Vec<_> = own.into_iter().chain(tags).chain(further.iter().copied()).collect();
         self.call("autoscaling", "CreateAutoScalingGroup", &parameters);
+    }
+
+    /// The IDs of a group's instances.
+    pub fn members(&self, group: &str) -> Vec<String> {
+        let reply = self.call("autoscaling", "DescribeAutoScalingGroups", &[("AutoScalingGroupNames.member.1", group)]);
+        texts(&reply, "InstanceId")
+    }
+
+    /// Makes every request hang from now on.
+    pub fn freeze(&self) {
+        self.process.borrow_mut().signal("STOP");
     }
 
     /// Calls a service that takes a form, and returns its XML.
