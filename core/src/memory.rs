@@ -108,10 +108,13 @@ pub(crate) struct Sweep {
     pub position: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Load {
     pub group: String,
     pub offering: String,
+    /// Instead of those two, for a node that is no longer like a new one.
+    pub node: Option<String>,
     pub pods: Vec<Key>,
 }
 

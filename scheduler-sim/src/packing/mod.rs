@@ -89,6 +89,12 @@ impl Packer {
         load
     }
 
+    /// Adds a node that has only its daemons.
+    pub fn add_empty(&mut self, blank: &Blank) -> NodeId {
+        self.opened += 1;
+        blank.add_to(&mut self.snapshot, &format!("planned node {}", self.opened))
+    }
+
     /// Adds a node and fills it, unless nothing fits or `accept` refuses the load.
     pub fn fill_new(
         &mut self,
@@ -97,17 +103,16 @@ impl Packer {
         accept: impl FnOnce(&Load) -> bool,
     ) -> Option<(NodeId, Load)> {
         let before = self.snapshot.checkpoint();
-        let name = format!("planned node {}", self.opened);
-        let node = blank.add_to(&mut self.snapshot, &name);
+        let node = self.add_empty(blank);
         let load = self.demand.fill(&mut self.snapshot, node, menu);
         if load.pods.is_empty() || !accept(&load) {
             self.snapshot.rollback(before);
             self.demand.give_back(&load);
+            self.opened -= 1;
             return None;
         }
         self.snapshot.commit(before);
         self.demand.settle(&load);
-        self.opened += 1;
         Some((node, load))
     }
 

@@ -9,7 +9,7 @@ use tidewater_sim::{Key, NodeId, Pod, Snapshot};
 use super::Market;
 use crate::plan::{Purchase, PurchaseCause};
 use crate::planner::ledger::Ceiling;
-use crate::planner::outlook::{Host, Outlook};
+use crate::planner::outlook::{Arrival, Host, Outlook};
 
 /// A node that this plan buys.
 #[derive(Clone, Copy)]
@@ -63,7 +63,51 @@ impl<'a> Basket<'a> {
         self.note(loads);
     }
 
-    pub fn note(&mut self, loads: impl IntoIterator<Item = (NodeId, Load)>) {
+    /// See [`Packer::grant`]. Whether a spread holds depends on the order, so every plan uses the same one, with the
+    /// spread pods before the others that they may count.
+    pub fn grant(&mut self, mut wishes: Vec<(NodeId, ClassId, u32)>) {
+        wishes.sort_by_key(|(_, class, _)| (!self.packer.demand.class(*class).example().has_hard_spread(), *class));
+        let loads = self.packer.grant(wishes);
+        self.note(loads);
+    }
+
+    /// The placements so far, in the form that [`Self::grant`] takes.
+    pub fn wishes(&self) -> Vec<(NodeId, ClassId, u32)> {
+        let mut placed: Vec<_> = self.placed().map(|(node, class, _)| (node, class)).collect();
+        placed.sort_unstable();
+        placed.chunk_by(PartialEq::eq).map(|alike| (alike[0].0, alike[0].1, alike.len() as u32)).collect()
+    }
+
+    fn placed(&self) -> impl Iterator<Item = (NodeId, ClassId, &Arc<Pod>)> {
+        let loads = self.hosts.iter().filter_map(|host| Some((host.id, self.load(host.id)?)));
+        let pod = |class, place: usize| &self.packer.demand.class(class).pods[place];
+        loads
+            .flat_map(move |(node, load)| load.pods.iter().map(move |&(class, place)| (node, class, pod(class, place))))
+    }
+
+    /// The same nodes, with every pod taken off again.
+    pub fn emptied(&self) -> Self {
+        let mut empty = Self { loads: FxHashMap::default(), ..self.clone() };
+        self.placed().for_each(|(node, _, pod)| empty.packer.snapshot.unplace(pod, node));
+        empty.packer.demand = Demand::new(self.packer.demand.classes().to_vec());
+        empty
+    }
+
+    /// Drops the purchases that were for pods and have none now.
+    pub fn return_unused(&mut self) {
+        self.hosts.retain(|host| host.arrival != Arrival::Planned);
+        self.ceiling = self.market.ceiling.clone();
+        for Bought { id, offer, cause } in std::mem::take(&mut self.bought) {
+            self.cause = cause;
+            if self.has_load(id) || cause != PurchaseCause::Pods {
+                self.add(id, offer);
+            } else {
+                self.packer.snapshot.remove_node(id);
+            }
+        }
+    }
+
+    fn note(&mut self, loads: impl IntoIterator<Item = (NodeId, Load)>) {
         for (id, load) in loads.into_iter().filter(|(_, load)| !load.pods.is_empty()) {
             self.loads.entry(id).or_default().pods.extend(load.pods);
         }
@@ -79,8 +123,7 @@ impl<'a> Basket<'a> {
     }
 
     pub fn buy_empty(&mut self, offer: usize) {
-        let name = format!("spare node {}", self.bought.len());
-        let id = self.market.offers[offer].blank.add_to(&mut self.packer.snapshot, &name);
+        let id = self.packer.add_empty(&self.market.offers[offer].blank);
         self.add(id, offer);
     }
 

@@ -7,6 +7,7 @@ pub mod expander;
 mod outcomes;
 mod priorities;
 mod reservations;
+mod respread;
 mod spares;
 mod triage;
 
@@ -30,6 +31,8 @@ use crate::plan::PurchaseCause;
 
 /// How long the scheduler gets to fill a node that has just joined.
 const FILLING_TIME: Duration = Duration::from_secs(3);
+/// How often a plan buys more because its own nodes have changed a spread. The next plan goes on from there.
+const MOST_RESPREADS: u32 = 8;
 
 /// All that is needed to choose what to buy.
 pub struct Market<'a> {
@@ -55,15 +58,25 @@ pub fn serve(market: &Market<'_>, outlook: Outlook, draft: &mut Draft) -> Outloo
     if let Some(until) = delayed_until {
         draft.wake_at(until);
     } else if market.survey.halt.is_none() {
-        spares::fill_minima(&mut basket);
-        buyer::buy(&mut basket, buyer::Retries::Last);
-        spares::buy(&mut basket);
+        buy_all(&mut basket);
         draft.plan.purchases = basket.purchases();
         draft.memory.loads = reservations::record(&basket);
     }
     draft.plan.pods = triage.reports;
     outcomes::report(&basket, unplaced, delayed_until, draft);
     basket.into_outlook(triage.expected)
+}
+
+fn buy_all(basket: &mut Basket<'_>) {
+    spares::fill_minima(basket);
+    for round in 0..=MOST_RESPREADS {
+        basket.cause = PurchaseCause::Pods;
+        buyer::buy(basket, buyer::Retries::Last);
+        spares::buy(basket);
+        if round == MOST_RESPREADS || !respread::changes_needs(basket) {
+            return;
+        }
+    }
 }
 
 /// Places the pending pods on what exists or is coming, and buys nothing.

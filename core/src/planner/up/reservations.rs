@@ -1,12 +1,12 @@
 //! Carrying a packing from one plan to the next.
 //!
 //! A later plan would seldom find the same tight packing again, and would buy more for pods that are provided for. So
-//! each load is remembered with its offering, whose new nodes are all alike.
+//! each load is remembered with its offering, whose new nodes are all alike, or else with its node.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::packing::ClassId;
 
 use super::Basket;
@@ -14,16 +14,19 @@ use crate::memory::Load;
 use crate::planner::outlook::{Arrival, Host};
 
 pub fn record(basket: &Basket<'_>) -> Vec<Load> {
-    let new_hosts = basket.hosts.iter().filter(|host| host.arrival != Arrival::Settled && basket.has_load(host.id));
+    let loaded = || basket.hosts.iter().filter(|host| basket.has_load(host.id));
+    if loaded().all(|host| host.arrival == Arrival::Settled) {
+        return Vec::new();
+    }
     let load_of = |host: &Host| {
+        let load = Load { pods: basket.pods_for(host.id), ..Load::default() };
+        if host.arrival == Arrival::Settled {
+            return Some(Load { node: Some(basket.packer.snapshot.node(host.id).name.to_string()), ..load });
+        }
         let offer = &basket.market.offers[host.offer?];
-        Some(Load {
-            group: offer.group.name.clone(),
-            offering: offer.offering.id.clone(),
-            pods: basket.pods_for(host.id),
-        })
+        Some(Load { group: offer.group.name.clone(), offering: offer.offering.id.clone(), ..load })
     };
-    new_hosts.filter_map(load_of).collect()
+    loaded().filter_map(load_of).collect()
 }
 
 /// Gives the largest loads to the emptiest new nodes of their offerings.
@@ -54,12 +57,16 @@ pub fn honour(basket: &mut Basket<'_>, loads: &[Load]) {
         loads.iter().map(|load| (load, count(load))).filter(|(_, counts)| !counts.is_empty()).collect();
     loads.sort_by_cached_key(|(_, counts)| Reverse(counts.iter().map(cpu).sum::<i128>()));
 
+    let hosts: FxHashSet<_> = basket.hosts.iter().map(|host| host.id).collect();
     let mut wishes = Vec::new();
     for (load, counts) in loads {
-        if let Some(node) = vacant.get_mut(&(&load.group, &load.offering)).and_then(Vec::pop) {
+        let node = match &load.node {
+            Some(name) => snapshot.node_id(name).filter(|id| hosts.contains(id)),
+            None => vacant.get_mut(&(&load.group, &load.offering)).and_then(Vec::pop),
+        };
+        if let Some(node) = node {
             wishes.extend(counts.into_iter().map(|(class, count)| (node, class, count)));
         }
     }
-    let granted = basket.packer.grant(wishes);
-    basket.note(granted);
+    basket.grant(wishes);
 }
