@@ -101,7 +101,9 @@ fn study(survey: &Survey<'_>, pool: &Pool<'_>, offering: &Offering, memory: &Gro
         let lasting = lasting.filter(|(_, meaning)| matches!(meaning, Meaning::Declared | Meaning::Undeclared));
         lesson.taints = lasting.map(|(taint, _)| taint.clone()).collect();
     }
-    learn_labels(survey, &witnesses, &offering.template, memory, &mut lesson);
+    let witnesses: Vec<_> = witnesses.iter().map(|(member, id)| (*member, survey.snapshot.node(*id))).collect();
+    learn_promised_labels(survey, &witnesses, &offering.template, memory, &mut lesson);
+    learn_other_labels(survey, &witnesses, &offering.template, &mut lesson);
     learn_resources(survey, newest, id, &offering.template, &mut lesson);
     lesson
         .volume_limits
@@ -134,59 +136,62 @@ fn quantities(resources: &Resources) -> BTreeMap<String, Quantity> {
     resources.to_quantities().into_iter().map(|(name, amount)| (name.into(), amount)).collect()
 }
 
-/// One node with a label changed by hand must not define its group, so every witness has to agree.
-fn learn_labels(
+/// A node that can teach, and the instance that it is.
+type Witness<'a> = (&'a Member<'a>, &'a Node);
+
+/// A promised label stands while any node has it. Nodes from before these settings may lack it only because it is new.
+fn learn_promised_labels(
     survey: &Survey<'_>,
-    witnesses: &[(&Member<'_>, NodeId)],
+    witnesses: &[Witness<'_>],
     template: &NodeTemplate,
     memory: &GroupMemory,
     lesson: &mut Lesson,
 ) {
-    let nodes = |keep: &dyn Fn(&Member<'_>) -> bool| -> Vec<&Node> {
-        witnesses.iter().filter(|(member, _)| keep(member)).map(|(_, id)| survey.snapshot.node(*id)).collect()
-    };
-    let is_settled = |member: &Member<'_>| survey.now >= member.deadline;
-
-    // Nodes from before these settings may lack a label only because it is new.
-    let current = nodes(&|member| is_settled(member) && member.created.as_second() >= memory.revised.as_second());
+    let is_current =
+        |member: &Member<'_>| survey.now >= member.deadline && member.created.as_second() >= memory.revised.as_second();
+    let current: Vec<_> = witnesses.iter().filter(|(member, _)| is_current(member)).map(|(_, node)| *node).collect();
     for (key, promised) in &template.labels {
-        if witnesses
-            .iter()
-            .any(|(_, id)| survey.snapshot.node(*id).labels.get(key).is_some_and(|value| value == promised))
-        {
+        if witnesses.iter().any(|(_, node)| node.labels.get(key).is_some_and(|value| value == promised)) {
             lesson.labels.remove(key);
-        } else if let Some(first) = current.first() {
-            let agreed =
-                first.labels.get(key).filter(|value| current.iter().all(|node| node.labels.get(key) == Some(value)));
-            lesson.labels.insert(key.clone(), agreed.map(ToString::to_string));
+        } else if !current.is_empty() {
+            lesson.labels.insert(key.clone(), agreed_value(&current, key).map(str::to_owned));
         }
     }
+}
 
-    let unknown = template.allocatable.is_empty();
-    let settled = nodes(&|member| unknown || is_settled(member));
+/// A label that was not promised stands while every node has it. It is learned only from a node that has just settled,
+/// or at first sight of several: what an old node gains may be an operator's doing, and believing that would buy a
+/// node, be refuted, and start over.
+fn learn_other_labels(survey: &Survey<'_>, witnesses: &[Witness<'_>], template: &NodeTemplate, lesson: &mut Lesson) {
+    let is_unknown = template.allocatable.is_empty();
+    let settled = witnesses.iter().filter(|(member, _)| is_unknown || survey.now >= member.deadline);
+    let settled: Vec<_> = settled.map(|(_, node)| *node).collect();
     let Some(first) = settled.first() else { return };
-    let all_have =
-        |key: &str, value: &str| settled.iter().all(|node| node.labels.get(key).is_some_and(|own| own == value));
     lesson.labels.retain(|key, value| {
-        template.labels.contains_key(key) || value.as_ref().is_some_and(|value| all_have(key, value))
+        template.labels.contains_key(key) || (value.is_some() && value.as_deref() == agreed_value(&settled, key))
     });
 
-    // What an old node gains may be an operator's doing. Believing it would buy a node, be refuted, and start over.
-    let is_adopted = |member: &Member<'_>| member.instance.is_some_and(|instance| instance.owner == Owner::Unmarked);
-    let has_just_settled = |member: &Member<'_>| {
-        is_settled(member)
-            && survey.now < after(member.deadline, JUST_SETTLED)
-            && (settled.len() > 1 || !is_adopted(member))
+    let are_several = settled.len() > 1;
+    let has_just_settled = |(member, _): &Witness<'_>| {
+        let is_adopted = member.instance.is_some_and(|instance| instance.owner == Owner::Unmarked);
+        (member.deadline..after(member.deadline, JUST_SETTLED)).contains(&survey.now) && (are_several || !is_adopted)
     };
-    let is_first_sight = lesson.allocatable.is_empty() && settled.len() > 1;
-    if unknown || is_first_sight || witnesses.iter().any(|(member, _)| has_just_settled(member)) {
-        for (key, value) in first.labels.iter().filter(|(key, _)| !template.labels.contains_key(key.as_str())) {
-            let names_the_node = key == HOSTNAME || value.contains(first.name.as_str());
-            if !names_the_node && all_have(key, value) {
-                lesson.labels.insert(key.to_string(), Some(value.to_string()));
-            }
+    let is_first_sight = lesson.allocatable.is_empty() && are_several;
+    if !is_unknown && !is_first_sight && !witnesses.iter().any(has_just_settled) {
+        return;
+    }
+    for (key, value) in first.labels.iter().filter(|(key, _)| !template.labels.contains_key(key.as_str())) {
+        let names_the_node = key == HOSTNAME || value.contains(first.name.as_str());
+        if !names_the_node && agreed_value(&settled, key).is_some() {
+            lesson.labels.insert(key.to_string(), Some(value.to_string()));
         }
     }
+}
+
+/// The value that all of these nodes have for a label.
+fn agreed_value<'a>(nodes: &[&'a Node], key: &str) -> Option<&'a str> {
+    let value = nodes.first()?.labels.get(key)?;
+    nodes.iter().all(|node| node.labels.get(key) == Some(value)).then_some(value)
 }
 
 /// How real nodes fall short of their template, if by enough to tell the operator.
