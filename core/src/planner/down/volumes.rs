@@ -1,7 +1,7 @@
 //! The volumes whose data would go with a node, and their owners' consent.
 
 use tidewater_sim::wire::{Claim, Kind, Meta, Volume};
-use tidewater_sim::{Key, Node, Snapshot};
+use tidewater_sim::{Key, Node, Pod, Snapshot};
 
 use super::evictions::gives_up;
 use crate::names::{DISPOSABLE, RELEASED_VOLUMES};
@@ -91,7 +91,10 @@ fn judge_bound(survey: &Survey<'_>, volume: &Volume, claim: &Claim) -> Result<Op
         return Err(VolumeHold::NoPermission);
     }
     let binds_late = survey.snapshot.storage_class(claim.class()).is_some_and(|class| class.waits_for_consumer());
-    if !binds_late || !is_from_template(survey.snapshot, &key) {
+    // A StatefulSet makes the claim only for a pod of its own, not for another that has borrowed it.
+    let is_of_a_set = |pod: &Pod| pod.owner().is_some_and(|owner| owner.kind == "StatefulSet");
+    let is_borrowed = !uses.is_empty() && !uses.iter().any(|(pod, _)| is_of_a_set(pod));
+    if !binds_late || is_borrowed || !is_from_template(survey.snapshot, &key) {
         return Err(VolumeHold::NotRecreated);
     }
     Ok(Some(ClaimRelease { claim: key, uid: claim.metadata.uid.to_string(), volume: volume.metadata.name.to_string() }))
