@@ -1,0 +1,131 @@
+//! What is ours, and what becomes of instances without a Node and Nodes without an instance.
+
+use tidewater_core::Memory;
+
+use crate::prelude::*;
+
+fn one_node(owner: Owner, provider_id: &str) -> World {
+    let mut world = World::new([pool()]).nodes("pool", &["pool-7"]);
+    let instance = world.instance("pool-7");
+    (instance.owner, instance.id) = (owner, "7".to_owned());
+    world.edit("pool-7", |node| node.with("spec.providerID", provider_id));
+    world
+}
+
+/// An instance `lost` of a group at its minimum, seen while it booted.
+fn booting() -> World {
+    let mut world = World::new([pool().sized(1, 10)]);
+    world.launch("pool", "lost");
+    assert_eq!(world.plan().next_due, Some(minute(15)));
+    world
+}
+
+fn theirs() -> Owner {
+    Owner::Cluster("theirs".to_owned())
+}
+
+#[test]
+fn a_node_is_matched_by_provider_id_or_else_by_name() {
+    for provider_id in ["cloud://7", "k3s://pool-7", ""] {
+        let plan = one_node(Owner::Unmarked, provider_id).plan_when_due();
+        assert_eq!((plan.removed().as_str(), plan.cleanups.len()), ("pool-7", 0), "{provider_id}");
+    }
+    assert!(one_node(Owner::Unmarked, "metal://7").plan_when_due().is_idle());
+}
+
+#[test]
+fn another_clusters_mark_yields_only_to_a_node_with_the_instances_id() {
+    assert_eq!(one_node(theirs(), "cloud://7").plan_when_due().removed(), "pool-7");
+    assert!(one_node(theirs(), "k3s://pool-7").plan_when_due().is_idle());
+}
+
+#[test]
+fn other_peoples_instances_are_reported_and_count_for_nothing() {
+    for owner in [theirs(), Owner::Unmarked] {
+        let mut world = World::new([pool().sized(0, 1)]).with([pending("web", 100)]);
+        world.launch("pool", "stranger").owner = owner;
+        world.plan();
+        let plan = world.wait(60).plan();
+        assert_eq!((plan.fate("stranger"), plan.bought().as_str()), (Fate::Kept(Keep::Foreign), "1 pool"));
+    }
+}
+
+#[test]
+fn nodes_outside_the_groups_stay() {
+    let mut world = World::new([pool()]).nodes("pool", &["a"]).with_home();
+    let plan = world.edit("a", |node| node.annotated(names::AUTOSCALER_ENABLED, "false")).plan_when_due();
+    assert_eq!([plan.fate("a"), plan.fate("home")], [Fate::Kept(Keep::Unmanaged), Fate::Kept(Keep::Unmanaged)]);
+}
+
+#[test]
+fn an_instance_that_never_joins_goes_even_at_the_minimum_and_backs_its_group_off() {
+    let mut world = booting();
+    assert!(world.wait(14).plan().is_idle());
+    let plan = world.wait(1).plan();
+    assert_eq!(plan.cleanups[0].cause, CleanupCause::NeverJoined);
+    assert_is!(plan.hold("pool"), Some(Hold { cause: HoldCause::NeverJoined, .. }));
+}
+
+#[test]
+fn one_that_is_overdue_at_first_sight_gets_a_little_longer() {
+    let mut world = booting();
+    world.situation.memory = Memory::default();
+    assert!(world.wait(60).plan().is_idle());
+    assert_eq!(world.wait(2).plan().cleanups.len(), 1);
+}
+
+#[test]
+fn one_that_may_hold_data_is_left_alone() {
+    let causes: [fn(&mut World); 5] = [
+        |world| world.instance("lost").has_volumes = true,
+        |world| world.instance("lost").protected = true,
+        |world| world.objects.extend(bound_claim("data", "local", one_of(HOSTNAME, &["lost"]))),
+        |world| world.situation.memory = Memory::lost(minute(1)),
+        |world| {
+            world.join().plan();
+            world.delete("lost");
+        },
+    ];
+    for cause in causes {
+        let mut world = booting();
+        cause(&mut world);
+        let plan = world.wait(60).plan_when_due();
+        assert_eq!(plan.fate("lost"), Fate::Kept(Keep::MayHoldData));
+        assert!(plan.is_idle() && plan.notes(NoticeKind::StrayInstance));
+    }
+}
+
+#[test]
+fn nothing_is_deleted_on_a_stale_view() {
+    let causes: [fn(&mut World); 2] = [
+        |world| world.situation.halt = Some(Halt::StaleView { cause: "pods".to_owned() }),
+        |world| world.situation.accounts[0].failure = Some("timeout".to_owned()),
+    ];
+    for cause in causes {
+        let mut world = booting().nodes("pool", &["a", "b"]);
+        world.plan();
+        let fresh = world.wait(60).clone().plan();
+        assert_eq!((fresh.removals.len(), fresh.cleanups.len()), (1, 1));
+        cause(&mut world);
+        assert!(world.plan().is_idle());
+    }
+}
+
+#[test]
+fn a_stopped_instance_is_resumed_only_if_it_never_joined() {
+    let mut world = booting();
+    world.instance("lost").state = InstanceState::Stopped;
+    assert_eq!(world.plan().resumptions[0].name, "lost");
+    assert!(world.plan().resumptions.is_empty(), "not twice at once");
+    assert!(world.join().wait(1).plan().resumptions.is_empty());
+}
+
+#[test]
+fn a_node_whose_instance_is_gone_counts_for_nothing() {
+    let mut world = World::new([pool().sized(0, 1)]).nodes("pool", &["a"]).set(|it| it.limits.max_nodes = Some(1));
+    world.plan();
+    world.terminate("a").objects.push(pending("web", 100));
+    let plan = world.plan();
+    assert_eq!((plan.state("a"), plan.bought().as_str()), (NodeState::Gone, "1 pool"));
+    assert!(!plan.notes(NoticeKind::NodeLingers) && world.wait(2).plan().notes(NoticeKind::NodeLingers));
+}

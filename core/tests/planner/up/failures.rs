@@ -1,0 +1,108 @@
+//! Back-offs, fallbacks and the breaker.
+
+use crate::prelude::*;
+
+fn two_prices() -> World {
+    World::new([group("cheap", 4, 1.0), group("dear", 4, 2.0)]).with([pending("web", 3000)])
+}
+
+fn flexible() -> World {
+    World::new([group("own", 4, 2.0).or_else(offering("dear", 8, 5.0)).or_else(offering("cheap", 4, 1.0))])
+}
+
+fn sold_out() -> ProviderError {
+    ProviderError::out_of_stock("sold out")
+}
+
+#[test]
+fn a_stock_out_sends_pods_elsewhere_until_it_is_over() {
+    let mut world = two_prices();
+    let plan = world.fail("cheap", sold_out()).plan();
+    assert_eq!((plan.bought().as_str(), plan.next_due), ("1 dear", Some(minute(1))));
+    assert_eq!(world.wait(1).plan().bought(), "1 dear", "an untried group comes before a retry");
+    assert_eq!(world.edit("web", |pod| pod.created(1)).plan().bought(), "1 cheap");
+}
+
+#[test]
+fn a_retry_is_better_than_nothing() {
+    let mut world = two_prices();
+    assert_eq!(world.fail("cheap", sold_out()).fail("dear", sold_out()).plan().bought(), "");
+    assert_eq!(world.wait(1).plan().bought(), "1 cheap");
+}
+
+#[test]
+fn a_quota_holds_the_whole_account() {
+    let plan = two_prices().fail("cheap", ProviderError::quota("too many servers")).plan();
+    assert_is!(plan.hold("dear"), Some(Hold { cause: HoldCause::Quota, .. }));
+}
+
+#[test]
+fn a_disabled_offering_holds_only_itself() {
+    let mut world = two_prices();
+    world.groups[0].offerings[0].disabled = Some("retired".to_owned());
+    let plan = world.plan();
+    assert_eq!(plan.bought(), "1 dear");
+    assert!(plan.notes(NoticeKind::GroupDisabled));
+}
+
+#[test]
+fn a_back_off_doubles_up_to_its_cap_and_is_forgotten() {
+    let mut world = two_prices();
+    for (pause, expected) in [(0, 5), (5, 10), (10, 20), (20, 30), (30, 30), (180, 5)] {
+        let plan = world.wait(pause).fail("cheap", ProviderError::misconfigured("no image")).plan();
+        assert_eq!(plan.hold("cheap").unwrap().until, Some(plan.at + Duration::from_mins(expected)));
+    }
+}
+
+#[test]
+fn new_settings_end_a_groups_back_off() {
+    let mut world = two_prices();
+    world.fail("cheap", ProviderError::misconfigured("no image")).groups[0].revision = "mended".to_owned();
+    assert_eq!(world.plan().bought(), "1 cheap");
+}
+
+#[test]
+fn a_fallback_is_only_for_what_the_groups_own_offering_cannot_serve() {
+    assert_eq!(flexible().with([pending("web", 3000)]).plan().bought(), "1 own");
+    assert_eq!(flexible().with([pending("web", 6000)]).plan().bought(), "1 dear");
+}
+
+#[test]
+fn the_cheapest_fallback_in_stock_stands_in() {
+    let mut world = flexible().with([pending("web", 3000)]);
+    assert_eq!(world.fail("own", sold_out()).plan().bought(), "1 cheap");
+    assert_eq!(world.fail("cheap", sold_out()).plan().bought(), "1 dear");
+}
+
+#[test]
+fn offerings_share_their_groups_minimum_and_maximum() {
+    let mut world = flexible().set(|it| it.scale_up.enforce_min_size = true);
+    (world.groups[0].min, world.groups[0].max) = (2, 2);
+    assert_eq!(world.plan().bought(), "2 own");
+    assert_eq!(world.fail("own", sold_out()).act().bought(), "2 cheap");
+    assert_eq!(world.with([pending("web", 6000)]).plan().outcome("web"), Outcome::Unserved);
+}
+
+/// Buys a node for a pod, which runs there or not, and lets the node be removed.
+fn buy_and_lose(world: &mut World, is_used: bool) -> Plan {
+    world.objects.push(pending("job", 3000));
+    assert_eq!(world.wait(1).act().bought(), "1 pool");
+    if is_used {
+        world.join().schedule().plan();
+    }
+    world.delete("job").join().plan();
+    assert_eq!(world.wait(20).act().removals.len(), 1);
+    world.plan()
+}
+
+#[test]
+fn the_breaker_opens_after_three_unused_purchases_in_a_row() {
+    let mut world = World::new([pool()]);
+    for is_used in [false, false, true, false, false] {
+        assert_eq!(buy_and_lose(&mut world, is_used).hold("pool"), None);
+    }
+    assert_eq!(buy_and_lose(&mut world.clone().set(|it| it.scale_up.breaker_threshold = 0), false).hold("pool"), None);
+    let plan = buy_and_lose(&mut world, false);
+    assert_is!(plan.hold("pool"), Some(Hold { cause: HoldCause::Unused, .. }));
+    assert!(plan.notes(NoticeKind::BreakerOpen));
+}
