@@ -76,22 +76,33 @@ fn a_label_with_another_value_buys_no_more_nodes() {
     assert!(world.run_for(2).iter().all(|plan| plan.purchases.is_empty()));
 }
 
-#[test]
-fn a_label_that_one_node_was_given_by_hand_does_not_define_its_group() {
-    let full = [running("db-a", 4000, "a"), running("db-b", 4000, "b"), pending("web", 100).selecting("disk", "ssd")];
-    let mut world = World::new([pool()]).nodes("pool", &["a", "b"]).with(full);
-    assert_eq!(world.edit("a", |node| node.label("disk", "ssd")).plan().bought(), "");
-    assert_eq!(world.edit("b", |node| node.label("disk", "ssd")).plan().bought(), "1 pool");
+/// Full nodes, of which those in `labelled` have the label that a pending pod needs.
+fn with_label_on(nodes: &[&str], labelled: &[&str]) -> World {
+    let pods = nodes.iter().map(|node| running(&format!("db-{node}"), 4000, node));
+    let mut world = World::new([pool()]).nodes("pool", nodes).with(pods);
+    labelled.iter().for_each(|name| _ = world.edit(name, |node| node.label("disk", "ssd")));
+    world.with([pending("web", 100).selecting("disk", "ssd")])
 }
 
 #[test]
-fn a_lone_nodes_label_is_trusted_for_one_purchase_and_only_if_we_ordered_it() {
-    let pods = [running("db", 4000, "a"), pending("web", 100).selecting("disk", "ssd")];
-    let mut world = World::new([pool()]).nodes("pool", &["a"]).with(pods);
-    let mut adopted = world.edit("a", |node| node.label("disk", "ssd")).clone();
-    assert_eq!(world.run_for(6).iter().map(Plan::bought).collect::<String>(), "1 pool");
-    adopted.instance("a").owner = Owner::Unmarked;
-    assert_eq!(adopted.plan().bought(), "");
+fn a_label_that_an_old_node_was_given_by_hand_does_not_define_its_group() {
+    assert_eq!(with_label_on(&["a"], &["a"]).plan().bought(), "");
+    assert_eq!(with_label_on(&["a", "b"], &["a"]).plan().bought(), "");
+}
+
+#[test]
+fn a_label_that_several_nodes_share_is_believed_until_a_new_one_lacks_it() {
+    let plans = with_label_on(&["a", "b"], &["a", "b"]).run_for(6);
+    assert_eq!(plans.iter().map(Plan::bought).collect::<String>(), "1 pool");
+}
+
+#[test]
+fn a_label_that_our_own_node_is_born_with_is_learned() {
+    let mut world = with_label_on(&["a"], &["a"]);
+    world.instance("a").created = Some(minute(-15));
+    assert_eq!(world.clone().plan().bought(), "1 pool");
+    world.instance("a").owner = Owner::Unmarked;
+    assert_eq!(world.plan().bought(), "");
 }
 
 #[test]

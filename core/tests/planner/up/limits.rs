@@ -54,6 +54,14 @@ fn the_price_cap_may_be_met_exactly_and_refuses_what_has_no_price() {
 }
 
 #[test]
+fn a_provider_that_was_never_listed_stops_others_only_under_a_cap() {
+    let mut world = crowded();
+    world.situation.accounts.push(tidewater_core::Account { name: "silent".to_owned(), ..Default::default() });
+    assert_eq!(world.plan().bought(), "5 pool");
+    assert_stops(world.set(|it| it.limits.max_nodes = Some(99)), "", Limit::Uncounted("silent".to_owned()));
+}
+
+#[test]
 fn one_plan_buys_only_so_many() {
     assert_stops(crowded().set(|it| it.scale_up.max_nodes_per_plan = Some(2)), "2 pool", Limit::PerPlan(2));
 }
