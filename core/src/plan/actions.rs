@@ -37,6 +37,8 @@ pub struct Purchase {
 pub enum PurchaseCause {
     /// Pods are pending.
     Pods,
+    /// The scheduler, which spreads pods, would otherwise strand some of them.
+    Slack,
     /// The group is below its minimum.
     Minimum,
     /// The group is short of its spare room.

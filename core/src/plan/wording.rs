@@ -45,6 +45,7 @@ impl Display for PurchaseCause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Pods => "for pending pods",
+            Self::Slack => "so that the scheduler, which spreads pods, finds room for all",
             Self::Minimum => "to reach the group's minimum",
             Self::Headroom => "to keep spare room",
             Self::Replacement => "to replace dearer nodes",

@@ -9,6 +9,7 @@
 //! 5. `down` finds the nodes that the fork can do without, and those that cheaper ones could replace.
 //! 6. `summary` adds up the figures.
 
+mod chooser;
 mod down;
 mod draft;
 mod headroom;

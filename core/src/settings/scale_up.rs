@@ -11,7 +11,7 @@ use tidewater_base::duration;
 pub struct ScaleUp {
     /// Each narrows the options that the one before left. Ties go to the cheapest.
     pub expanders: Vec<ExpanderName>,
-    /// Planning starts once no pod has become unschedulable for this long.
+    /// Planning starts once no pod has become unschedulable for this long, or in a burst for up to six times that.
     #[serde(with = "duration")]
     pub batch_idle: Duration,
     /// Or, in a steady stream of them, this long after the first.
@@ -47,7 +47,7 @@ impl Default for ScaleUp {
         Self {
             expanders: vec![ExpanderName::Cheapest],
             batch_idle: Duration::from_millis(150),
-            batch_limit: Duration::from_secs(2),
+            batch_limit: Duration::from_secs(10),
             new_pod_delay: Duration::ZERO,
             expendable_priority_cutoff: -10,
             enforce_min_size: false,

@@ -96,12 +96,13 @@ impl Filling<'_> {
     }
 
     /// Pods that need a node each must ride along on every node, or they are left to buy nearly empty ones at the
-    /// end. So once such a class is large beside the number of nodes still to come, it goes first.
+    /// end. So such a class goes first on any existing node, and on new ones once it is large beside the number to come.
     fn place_crowds(&mut self) {
-        let demand = &mut *self.demand;
-        let nodes_to_come = demand.total().dominant_share(&self.snapshot.node(self.node).allocatable);
+        let demand = &*self.demand;
+        let whole = &self.snapshot.node(self.node).allocatable;
+        let nodes_to_come = if self.menu.node_exists { 0.0 } else { demand.total().dominant_share(whole) };
         let is_urgent =
-            |class: &ClassId| demand.left(*class) > 0 && f64::from(demand.left(*class)) * 2.0 >= nodes_to_come;
+            |class: &ClassId| f64::from(demand.left(*class)) * 2.0 >= nodes_to_come && self.may_take(*class);
         let mut urgent: Vec<_> = demand.crowds.iter().copied().filter(is_urgent).collect();
         urgent.sort_by_key(|class| Reverse(demand.left(*class)));
         for class in urgent {

@@ -13,14 +13,27 @@ const ROUTINE_DELAY: Duration = Duration::from_secs(1);
 const ROUTINE_SHARE: u32 = 50;
 const LONGEST_ROUTINE_DELAY: Duration = Duration::from_secs(10);
 
+/// One pod is served at once. In a burst, which packs far better whole, the wait for more grows by steps.
+const PODS_A_STEP: u32 = 3;
+const MOST_STEPS: u32 = 5;
+
+/// Pending pods that are being gathered.
+#[derive(Clone, Copy)]
+struct Batch {
+    pods: u32,
+    /// Its end if no more come.
+    idle: Instant,
+    /// Its end regardless.
+    limit: Instant,
+}
+
 #[derive(Default)]
 pub struct Agenda {
     /// Nothing postpones this.
     firm: Option<Instant>,
     /// A batch of pending pods postpones this, so as not to be cut in two.
     routine: Option<Instant>,
-    /// The batch's end if no more pods come, and its end regardless.
-    batch: Option<(Instant, Instant)>,
+    batch: Option<Batch>,
     /// How long the last plan took.
     pub effort: Duration,
 }
@@ -37,12 +50,13 @@ impl Agenda {
     }
 
     pub fn pending_pod(&mut self, rules: &ScaleUp) {
-        let limit = self.batch.map_or_else(|| instant_in(rules.batch_limit), |(_, limit)| limit);
-        self.batch = Some((instant_in(rules.batch_idle), limit));
+        let (pods, limit) = self.batch.map_or_else(|| (1, instant_in(rules.batch_limit)), |it| (it.pods + 1, it.limit));
+        let patience = 1 + (pods / PODS_A_STEP).min(MOST_STEPS);
+        self.batch = Some(Batch { pods, idle: instant_in(rules.batch_idle.saturating_mul(patience)), limit });
     }
 
     pub fn due(&self) -> Option<Instant> {
-        let changes = self.batch.map(|(idle, limit)| idle.min(limit)).or(self.routine);
+        let changes = self.batch.map(|batch| batch.idle.min(batch.limit)).or(self.routine);
         changes.into_iter().chain(self.firm).min()
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use tidewater_sim::{NodeId, Pod, Probe, Resources, Snapshot};
 
-use super::rehome::Chooser;
+use crate::planner::chooser::Chooser;
 
 /// After this many searches in vain a class is taken to fit nowhere, so that thousands of nodes that each hold one such
 /// pod do not each search all the others. That can only keep a node.

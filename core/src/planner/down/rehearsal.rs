@@ -6,10 +6,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::{NodeId, Resources, Snapshot};
 
-use super::rehome::{self, LikeTheScheduler, Seats};
+use super::rehome::{self, Seats};
 use super::screen::Candidate;
 use super::spare_room::SpareRoom;
 use crate::plan::Keep;
+use crate::planner::chooser::LikeTheScheduler;
 use crate::planner::outlook::Host;
 use crate::planner::survey::Survey;
 

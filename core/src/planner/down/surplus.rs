@@ -11,11 +11,12 @@ use tidewater_base::{Effect, Taint};
 use tidewater_sim::{Checkpoint, Node, NodeId, Pod, Snapshot};
 
 use super::first_fit::FirstFit;
-use super::rehome::{self, Chooser, Seats};
+use super::rehome::{self, Seats};
 use super::screen::{Candidate, evictees};
 use super::spare_room::SpareRoom;
 use crate::names::REMOVAL_TAINT;
 use crate::plan::{Blocker, Keep};
+use crate::planner::chooser::Chooser;
 use crate::planner::ledger::Floor;
 use crate::planner::survey::Survey;
 

@@ -138,6 +138,11 @@ impl<'a> Basket<'a> {
         self.bought.iter().map(|bought| self.market.offers.weight(bought.offer)).sum()
     }
 
+    /// Whether it serves as many pods for less.
+    pub fn is_better_than(&self, other: &Self) -> bool {
+        self.packer.demand.total().pods <= other.packer.demand.total().pods && self.spent() < other.spent() - 1e-9
+    }
+
     pub fn has_load(&self, id: NodeId) -> bool {
         self.loads.contains_key(&id)
     }

@@ -8,6 +8,7 @@ mod outcomes;
 mod priorities;
 mod reservations;
 mod respread;
+mod slack;
 mod spares;
 mod triage;
 
@@ -58,7 +59,16 @@ pub fn serve(market: &Market<'_>, outlook: Outlook, draft: &mut Draft) -> Outloo
     if let Some(until) = delayed_until {
         draft.wake_at(until);
     } else if market.survey.halt.is_none() {
+        // The pods that were provided for may have to make way, as for new ones that each need a node of their own.
+        let repacked = (!basket.packer.demand.is_met() && !draft.memory.loads.is_empty()).then(|| basket.emptied());
         buy_all(&mut basket);
+        if let Some(mut repacked) = repacked.filter(|_| !basket.bought.is_empty()) {
+            repacked.fill_hosts();
+            buy_all(&mut repacked);
+            if repacked.is_better_than(&basket) {
+                basket = repacked;
+            }
+        }
         draft.plan.purchases = basket.purchases();
         draft.memory.loads = reservations::record(&basket);
     }
@@ -73,6 +83,9 @@ fn buy_all(basket: &mut Basket<'_>) {
         basket.cause = PurchaseCause::Pods;
         buyer::buy(basket, buyer::Retries::Last);
         spares::buy(basket);
+        if round == 0 {
+            slack::buy(basket);
+        }
         if round == MOST_RESPREADS || !respread::changes_needs(basket) {
             return;
         }

@@ -57,7 +57,8 @@ impl Case<'_> {
         let replaces = self.plan.purchases.iter().any(|purchase| purchase.cause == PurchaseCause::Replacement);
         let (mut snapshot, mut seats) = (self.cluster_without(|node| replaces && is_replaced(node)), Vec::new());
         for purchase in &self.plan.purchases {
-            let is_spare = matches!(purchase.cause, PurchaseCause::Minimum | PurchaseCause::Headroom);
+            let is_spare =
+                matches!(purchase.cause, PurchaseCause::Minimum | PurchaseCause::Headroom | PurchaseCause::Slack);
             for load in &purchase.loads {
                 assert!(is_spare || !load.is_empty(), "a node is bought for nothing");
                 let id = add_with_daemons(&mut snapshot, self.new_node(&purchase.group, &purchase.offering).unwrap());
