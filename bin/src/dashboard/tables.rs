@@ -62,6 +62,7 @@ fn group_row(group: &GroupReport) -> Markup {
             progress value=(group.size) max=(group.max.max(1)) {}
             (group.size) span.faint { " of " (group.min) "–" (group.max) }
             @if let Some(headroom) = describe::headroom(&group.headroom) { small { (headroom) } }
+            @if let Some(remark) = &group.remark { small { (remark) } }
         }
         td {
             @for (count, state) in states { @if count > 0 { span.tag.(tone(state)) { (count) " " (state) } } }

@@ -69,10 +69,11 @@ fn a_pod_gets_each_groups_verdict_with_numbers() {
 }
 
 #[test]
-fn fallbacks_and_headroom_are_shown_with_their_price() {
+fn fallbacks_headroom_and_spreading_are_shown_with_their_price() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("cluster.json");
-    let pool = json!({"cloudInit": "", "fallbackServerTypes": ["cx43"], "headroom": {"nodes": 1}});
+    let pool =
+        json!({"cloudInit": "", "fallbackServerTypes": ["cx43"], "headroom": {"nodes": 1}, "spreadServers": true});
     fs::write(&config, json!({"imagesForArch": {"amd64": "debian-12"}, "nodeConfigs": {"workers": pool}}).to_string())
         .unwrap();
     let text = output_of(with_pools(&["plan", "-f", SHOP]).env("HCLOUD_CLUSTER_CONFIG_FILE", &config));
@@ -80,6 +81,7 @@ fn fallbacks_and_headroom_are_shown_with_their_price() {
         &text,
         &["16.49 EUR; fallback", "keeps spare 1 node", "buy 1 x cx43/fsn1", "+8.99 EUR to keep spare room"],
     );
+    assert_says(&text, &["spread over placement groups of ten, at no charge"]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub struct GroupReport {
     pub price: Option<Price>,
     /// The spare room that it keeps.
     pub headroom: Headroom,
+    /// What else its provider says of it.
+    pub remark: Option<String>,
     /// What it can buy.
     pub offerings: Vec<OfferingReport>,
 }

@@ -143,6 +143,7 @@ fn group_report(survey: &Survey<'_>, offers: &Offers<'_>, number: usize) -> Grou
         nodes: NodeCounts::default(),
         price: prices.into_iter().next(),
         headroom: pool.group.headroom.clone(),
+        remark: pool.group.remark.clone(),
         offerings: offerings.collect(),
     }
 }

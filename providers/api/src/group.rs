@@ -25,6 +25,8 @@ pub struct Group {
     pub billing_period: Option<Duration>,
     /// Spare room to keep.
     pub headroom: Headroom,
+    /// Anything else that people should know of it, shown with it in plans and pages. No decision goes by it.
+    pub remark: Option<String>,
     /// Settings that this group overrides.
     pub options: GroupOptions,
     /// Changes with any setting that shapes the group's nodes but is not in their template, such as user data. What

@@ -97,6 +97,10 @@ pub fn group(
         launching: Launching::ByName,
         billing_period: Some(Duration::from_secs(3600)),
         headroom: pool.headroom.clone(),
+        remark: match (&pool.placement_group, pool.spread_servers) {
+            (Some(name), _) => Some(format!("in placement group {name}, at no charge")),
+            (None, spreads) => spreads.then(|| "spread over placement groups of ten, at no charge".to_owned()),
+        },
         options: pool.options.clone(),
         revision: String::new(),
     }

@@ -19,6 +19,8 @@ pub struct Explanation {
     removal: Option<Removal>,
     /// The consolidation that it is part of.
     replacement: Option<Replacement>,
+    /// What its provider says of its group.
+    remark: Option<String>,
 }
 
 pub fn explain(plan: &Plan, name: &str) -> Result<Explanation> {
@@ -30,12 +32,17 @@ pub fn explain(plan: &Plan, name: &str) -> Result<Explanation> {
         node: node.clone(),
         removal: plan.removals.iter().find(|removal| removal.node == name).cloned(),
         replacement: plan.replacement.clone().filter(|replacement| replacement.nodes.iter().any(|node| node == name)),
+        remark: plan
+            .groups
+            .iter()
+            .find(|group| Some(group.name.as_str()) == node.group.as_deref())
+            .and_then(|it| it.remark.clone()),
     })
 }
 
 impl Explanation {
     pub fn write(&self, text: &mut Text) {
-        let Self { summary, remedy, node, removal, replacement } = self;
+        let Self { summary, remedy, node, removal, replacement, remark } = self;
         let (cpu, memory) = (describe::percent(node.cpu), describe::percent(node.memory));
         let stays = matches!(node.fate, Fate::Kept(_));
         let claims = removal.iter().flat_map(|removal| &removal.releases).map(|release| release.claim.to_string());
@@ -43,7 +50,7 @@ impl Explanation {
             ("Outlook", Some(summary.clone())),
             ("To release it", remedy.clone()),
             ("Consolidation", replacement.as_ref().map(ToString::to_string)),
-            ("Group", Some(describe::home(node))),
+            ("Group", Some(describe::home(node) + &remark.as_ref().map(|it| format!(", {it}")).unwrap_or_default())),
             ("State", Some(node.state.to_string())),
             (
                 "Load",

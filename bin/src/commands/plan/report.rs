@@ -35,7 +35,8 @@ pub fn render(Answer { origin, monthly_price, plan }: &Answer, all: bool) -> Tex
 
 fn group_row(group: &GroupReport, all: bool) -> [String; 4] {
     let offerings = group.offerings.iter().map(offering_line).collect();
-    let buys = [cell(offerings, all)].into_iter().chain(describe::headroom(&group.headroom));
+    let buys =
+        [cell(offerings, all)].into_iter().chain(describe::headroom(&group.headroom)).chain(group.remark.clone());
     let size = format!("{} of {}-{}", group.size, group.min, group.max);
     [group.name.clone(), size, describe::price(group.price.as_ref()), buys.collect::<Vec<_>>().join("\n")]
 }

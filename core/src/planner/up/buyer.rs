@@ -24,6 +24,9 @@ const SIMILAR_ENOUGH: f64 = 0.9;
 /// The last few nodes get a round each, since the best size changes as the pods run out. But only this many.
 const CAREFUL_ROUNDS: u32 = 32;
 
+/// With so few pods one wrong choice is a large share of the bill, so every other first node is tried too.
+const FEW_PODS: i64 = 16;
+
 /// Where offers stand that failed earlier and whose back-off is over.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Retries {
@@ -51,9 +54,28 @@ struct Buyer<'a, 'b> {
     careful_rounds: u32,
     /// The cheapest way seen to finish with a single node, which the greedy choice may turn out not to beat.
     shortcut: Option<Basket<'a>>,
+    /// The only offer in the first round, if that is fixed.
+    opening: Option<usize>,
+    passed_over: Option<Vec<usize>>,
 }
 
 pub fn buy(basket: &mut Basket<'_>, retries: Retries) {
+    let market = basket.market;
+    let price_alone_decides = market.offers.comparable && !market.survey.settings.scale_up.balancing.enabled;
+    let start = (price_alone_decides && basket.packer.demand.total().pods <= FEW_PODS).then(|| basket.clone());
+    let passed_over = buy_greedily(basket, retries, None);
+    let Some(start) = start.filter(|start| basket.bought.len() > start.bought.len() + 1) else { return };
+    for opening in passed_over {
+        let mut other = start.clone();
+        buy_greedily(&mut other, retries, Some(opening));
+        if other.is_better_than(basket) {
+            *basket = other;
+        }
+    }
+}
+
+/// Begins with `opening`, if one is given. Returns the offers that lost the first round.
+fn buy_greedily(basket: &mut Basket<'_>, retries: Retries, opening: Option<usize>) -> Vec<usize> {
     let offers = basket.market.offers;
     let mut buyer = Buyer {
         rng: fastrand::Rng::with_seed(basket.market.survey.situation.seed),
@@ -63,6 +85,8 @@ pub fn buy(basket: &mut Basket<'_>, retries: Retries) {
         largest_room: offers.iter().map(|offer| offer.blank.room()).max().cloned().unwrap_or_default(),
         careful_rounds: 0,
         shortcut: None,
+        opening,
+        passed_over: None,
     };
     let has_second_choices = offers.iter().any(|offer| offer.offering.fallback || offer.failed_at.is_some());
     for pass in has_second_choices.then_some(Pass::Preferred).into_iter().chain([Pass::Any]) {
@@ -73,6 +97,7 @@ pub fn buy(basket: &mut Basket<'_>, retries: Retries) {
     {
         *buyer.basket = shortcut;
     }
+    buyer.passed_over.unwrap_or_default()
 }
 
 impl Buyer<'_, '_> {
@@ -188,12 +213,14 @@ impl Buyer<'_, '_> {
     }
 
     fn mixed_round(&mut self, seed: ClassId) -> bool {
-        let ranked = self.ranked_for(seed);
+        let ranked = self.opening.take().map_or_else(|| self.ranked_for(seed), |offer| vec![(offer, 1)]);
         let found =
             ranked.chunks(SHORTLIST).map(|shortlist| self.try_out(shortlist, Some(seed))).find(|it| !it.is_empty());
         let (options, market) = (found.unwrap_or_default(), self.basket.market);
         let Some((winner, fit)) = market.chain.pick(market.offers, &options, &mut self.rng) else { return false };
         self.note_shortcut(&options, *winner, seed);
+        self.passed_over
+            .get_or_insert_with(|| options.iter().map(|(offer, _)| *offer).filter(|it| it != winner).collect());
 
         let others = options.iter().filter(|(offer, _)| offer != winner && market.offers.comparable);
         let runner_up = others.map(|(offer, fit)| fit.value / market.offers.weight(*offer)).reduce(f64::max);

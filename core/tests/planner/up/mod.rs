@@ -1,5 +1,6 @@
 //! Scale-up.
 
+mod bursts;
 mod coming;
 mod expanders;
 mod failures;

@@ -1,0 +1,35 @@
+//! Large purchases are made for the way that the real scheduler fills nodes.
+
+use crate::prelude::*;
+
+fn large_pool() -> Group {
+    group("large", 16, 1.0).sized(0, 100)
+}
+
+fn apart(app: &'static str, count: usize, millicores: i64) -> impl Iterator<Item = Value> {
+    replicas(app, count, millicores).map(move |pod| avoiding(pod, term(app, HOSTNAME)))
+}
+
+fn slack(plan: &Plan) -> u32 {
+    plan.purchases.iter().filter(|purchase| purchase.cause == PurchaseCause::Slack).map(|purchase| purchase.count).sum()
+}
+
+/// Ten nodes hold these, but the early pods, once spread, leave room on none for a late one that keeps apart.
+fn burst(late_first: bool) -> World {
+    let early = replicas("early", 130, 1000).map(|pod| pod.created(-30));
+    let late = apart("late", 7, 4000).map(|pod| pod.created(if late_first { -60 } else { -1 }));
+    World::new([large_pool(), group("small", 4, 0.5).sized(0, 100)]).with(early).with(late)
+}
+
+#[test]
+fn slack_is_bought_only_where_it_is_cheaper_than_a_second_round() {
+    let (in_order, reversed) = (burst(false).plan(), burst(true).plan());
+    assert_eq!((slack(&in_order), slack(&reversed)), (1, 0), "{}", in_order.bought());
+}
+
+#[test]
+fn pods_that_keep_apart_take_places_on_nodes_that_are_coming() {
+    let mut world = World::new([large_pool()]).with(replicas("first", 64, 1000));
+    assert_eq!(world.act().bought(), "4 large");
+    assert_eq!(world.with(apart("apart", 5, 1000)).plan().bought(), "1 large");
+}
