@@ -40,6 +40,8 @@ pub struct Memory {
     /// Whether a Node has lingered, and none has been deleted promptly since.
     pub(crate) nodes_linger: bool,
     pub(crate) replacement: Option<Replacement>,
+    /// Nodes whose consolidation was called off, each with when another may be tried.
+    pub(crate) unreplaceable: BTreeMap<String, Timestamp>,
     pub(crate) sweep: Sweep,
     /// The pods that each node on its way was bought for, so that later plans need not find that packing again.
     pub(crate) loads: Vec<Load>,

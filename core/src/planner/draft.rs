@@ -24,6 +24,7 @@ impl Draft {
         let reset = survey.settings.scale_up.backoff.reset;
         memory.failures.retain(|_, failure| now < after(failure.at, reset).max(failure.until));
         memory.given_up.retain(|_, given_up| now < given_up.until);
+        memory.unreplaceable.retain(|_, until| now < *until);
         Self { plan: Plan { at: now, halt: survey.halt.clone(), ..Plan::default() }, memory }
     }
 

@@ -7,6 +7,11 @@ use fastrand::Rng;
 use crate::prelude::*;
 use crate::random::{everyday, for_seeds, intricate, lived_in};
 
+/// The usual seeds must exercise what a property is about. Others may be a single one.
+fn assert_common(count: AtomicUsize, least: usize, what: &str) {
+    assert!(count.into_inner() >= least || std::env::var_os("PLANNER_SEEDS").is_some(), "too few cases {what}");
+}
+
 fn assert_buys_once(make: fn(&mut Rng) -> World) {
     let buying = AtomicUsize::new(0);
     for_seeds(100, |seed| {
@@ -17,7 +22,7 @@ fn assert_buys_once(make: fn(&mut Rng) -> World) {
         buying.fetch_add((!first.is_empty()).into(), Relaxed);
         assert_eq!(world.wait(1).plan().bought(), "", "seed {seed}, after {first}");
     });
-    assert!(buying.into_inner() >= 25, "too few cases buy anything");
+    assert_common(buying, 25, "buy anything");
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn intricate_pods_are_moved_only_to_where_they_fit() {
         world.settings.scale_down.unready_time = Duration::ZERO;
         moves.fetch_add(world.plan().removals.iter().map(|removal| removal.moves.len()).sum(), Relaxed);
     });
-    assert!(moves.into_inner() >= 25, "too few cases move anything");
+    assert_common(moves, 25, "move anything");
 }
 
 fn story(plans: &[Plan]) -> Vec<String> {
@@ -71,5 +76,6 @@ fn a_steady_workload_settles_and_stays() {
             story(&plans)
         );
     });
-    assert!(removals.into_inner() >= 10 && replacements.into_inner() >= 5, "too few cases remove anything");
+    assert_common(removals, 10, "remove anything");
+    assert_common(replacements, 5, "replace anything");
 }

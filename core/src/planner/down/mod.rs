@@ -254,7 +254,8 @@ impl<'a> Shrinker<'a> {
             self.fates[number],
             Fate::Kept(Keep::Utilized { .. } | Keep::NoRoom { .. } | Keep::Minimum { .. } | Keep::GaveUp { .. })
         );
-        let is_held_back = draft.memory.given_up.get(member.name).is_some_and(|given_up| !given_up.too_tight);
+        let is_held_back = draft.memory.unreplaceable.contains_key(member.name)
+            || draft.memory.given_up.get(member.name).is_some_and(|given_up| !given_up.too_tight);
         (for_room && !is_held_back && !host.awaited).then(|| screen::contents(self.survey, number, member).ok())?
     }
 

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::marks::is_passing;
 use crate::clock::after;
-use crate::memory::GivenUp;
 use crate::plan::{Fate, NodeState, Replacement};
 use crate::planner::draft::Draft;
 use crate::planner::survey::{Member, Survey};
 
-/// How long the old nodes have to go once the new ones are due, and how long they are left alone if they cannot.
+/// How long the old nodes have to go once the new ones are due.
 const PATIENCE: Duration = Duration::from_hours(1);
+/// Old nodes that could not go are not tried again for this long, since each try pays for new ones.
+const AFTER_CALLING_OFF: Duration = Duration::from_hours(24);
 
 /// The consolidation under way.
 pub struct Replacing {
@@ -65,10 +66,8 @@ impl Replacing {
         if old.iter().all(|(_, fate)| matches!(fate, Fate::Kept(keep) if !is_passing(keep, survey))) {
             draft.memory.replacement = None;
             draft.wake_soon();
-            for (name, _) in old {
-                let (cause, until) = ("its replacement did not work out".to_owned(), after(survey.now, PATIENCE));
-                draft.memory.given_up.insert(name.to_owned(), GivenUp { cause, until, too_tight: false });
-            }
+            let until = after(survey.now, AFTER_CALLING_OFF);
+            draft.memory.unreplaceable.extend(old.into_iter().map(|(name, _)| (name.to_owned(), until)));
         }
     }
 }
