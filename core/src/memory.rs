@@ -13,8 +13,10 @@ use crate::plan::{Hold, HoldCause, Removal, Replacement};
 use crate::settings::{Backoff, Settings};
 
 const FORMAT_VERSION: u32 = 1;
-/// Stock often returns within minutes, and asking costs one request.
-const STOCK_BACKOFF: (Duration, Duration) = (Duration::from_mins(1), Duration::from_mins(5));
+/// Stock often returns within minutes.
+const LONGEST_STOCK_BACKOFF: Duration = Duration::from_mins(5);
+/// The loads of a larger burst are not stored: the whole state must fit a ConfigMap.
+const MOST_STORED_PODS: usize = 3000;
 const OUTAGE_BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(1));
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
@@ -151,7 +153,9 @@ impl Culprit<'_> {
             HoldCause::Quota | HoldCause::Unavailable => format!("account {provider}"),
             HoldCause::OutOfStock => format!("stock {provider} {offering}"),
             HoldCause::Unused | HoldCause::Unhealthy => format!("group {group} "),
-            HoldCause::Misconfigured | HoldCause::NeverJoined => format!("group {group} {offering}"),
+            HoldCause::Failed | HoldCause::Misconfigured | HoldCause::NeverJoined => {
+                format!("group {group} {offering}")
+            }
         }
     }
 }
@@ -176,7 +180,10 @@ struct Stored<T> {
 impl Memory {
     /// The text to store. It leaves out what is cheap to lose and changes often.
     pub fn to_stored(&self) -> String {
-        let state = Self { loads: Vec::new(), sweep: Sweep::default(), ..self.clone() };
+        let mut state = Self { sweep: Sweep::default(), ..self.clone() };
+        if state.loads.iter().map(|load| load.pods.len()).sum::<usize>() > MOST_STORED_PODS {
+            state.loads.clear();
+        }
         serde_json::to_string(&Stored { version: FORMAT_VERSION, state }).unwrap_or_default()
     }
 
@@ -225,8 +232,10 @@ impl Memory {
             return;
         }
         let count = earlier.map_or(1, |earlier| earlier.count.saturating_add(1));
+        let soon = backoff.initial_for_shortages.min(backoff.initial);
         let (first, most) = match cause {
-            HoldCause::OutOfStock => (STOCK_BACKOFF.0.min(backoff.initial), STOCK_BACKOFF.1.min(backoff.max)),
+            HoldCause::OutOfStock => (soon, LONGEST_STOCK_BACKOFF.max(soon).min(backoff.max)),
+            HoldCause::Quota | HoldCause::Failed => (soon, backoff.max),
             HoldCause::Unavailable => OUTAGE_BACKOFF,
             _ => (backoff.initial, backoff.max),
         };
@@ -240,7 +249,7 @@ impl Memory {
             ErrorKind::Quota => HoldCause::Quota,
             ErrorKind::RateLimited => HoldCause::Unavailable,
             ErrorKind::Misconfigured => HoldCause::Misconfigured,
-            ErrorKind::OutcomeUnknown => HoldCause::NeverJoined,
+            ErrorKind::OutcomeUnknown => HoldCause::Failed,
         };
         self.fail(who, cause, &error.message, now, backoff);
     }
@@ -252,6 +261,11 @@ impl Memory {
                 self.failures.remove(&key);
             }
         }
+    }
+
+    /// Lets go of the holds that an operator ends by mending something, such as a token, and restarting.
+    pub(crate) fn forget_misconfigurations(&mut self) {
+        self.failures.retain(|_, failure| failure.cause != HoldCause::Misconfigured);
     }
 
     pub(crate) fn forget_failures_of(&mut self, group: &str) {

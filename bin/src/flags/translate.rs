@@ -45,6 +45,8 @@ impl Flags {
         };
         let scope = json!(if self.switch(local) == Some(true) { "group" } else { "cluster" });
         imply("scale-down-delay-after-add", "scale_down.delay_after_add_scope", scope.clone());
+        let backoff = "initial-node-group-backoff-duration";
+        imply(backoff, "scale_up.backoff.initial_for_shortages", json!(self.text(backoff)));
         imply(local, "scale_down.delay_after_add_scope", scope.clone());
         imply(local, "scale_down.delay_after_removal_scope", scope);
         implied

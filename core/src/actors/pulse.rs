@@ -13,7 +13,7 @@ pub struct Pulse(Mutex<Option<Beat>>);
 
 #[derive(Clone)]
 pub struct Beat {
-    /// When the orchestrator last ran, or when the plan that it is waiting for began.
+    /// When the orchestrator last ran, or since when it has been waiting for the planner or a provider's thread.
     pub active: Instant,
     /// Since when there has been no plan on a current view, and why.
     pub trouble: Option<(Instant, String)>,
@@ -29,7 +29,7 @@ impl Pulse {
         let Some(beat) = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone() else { return Ok(()) };
         if beat.active.elapsed() > limits.max_inactivity {
             return Err(format!(
-                "the orchestrator has been stuck for over {}",
+                "the orchestrator, the planner or a provider has been stuck for over {}",
                 duration::format(limits.max_inactivity)
             ));
         }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use actix::Addr;
 use tidewater_sim::Key;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::orchestrator::{Orchestrator, Replan, Stop, WindDown};
 use super::provider::Providers;
+use super::pulse::Beat;
 use super::shared::Vital;
 use super::{Command, Parts, Shared, Threads};
 use crate::leader::{Elector, Leadership};
@@ -182,13 +183,20 @@ async fn next_end(commands: &mut UnboundedReceiver<Command>, orchestrator: Optio
 
 /// Reads the stored state and the pause switch. Acting without them could repeat a mistake, so it keeps trying.
 async fn recall(shared: &Shared) -> Memory {
+    let began = Instant::now();
     loop {
         match observe::read_status(&*shared.cluster, &shared.settings).await {
             Ok(status) => {
                 shared.pause_by_annotation(observe::is_paused(status.as_ref()));
-                return observe::memory_in(status.as_ref(), shared.clock.now());
+                let mut memory = observe::memory_in(status.as_ref(), shared.clock.now());
+                memory.forget_misconfigurations();
+                return memory;
             }
-            Err(error) => tracing::warn!("cannot read the status ConfigMap: {error}"),
+            Err(error) => {
+                let cause = format!("cannot read the status ConfigMap: {error}");
+                tracing::warn!("{cause}");
+                shared.pulse.beat(Beat { active: Instant::now(), trouble: Some((began, cause)), has_planned: false });
+            }
         }
         sleep(READ_AGAIN).await;
     }

@@ -21,8 +21,10 @@ pub enum NodeEdit {
     },
     /// Takes off the removal taint, and the cordon if it is marked as ours.
     UndoRemoval,
-    /// Records the volumes whose claims are about to be deleted.
-    ReleaseVolumes(Vec<String>),
+    /// Records a volume whose claim is about to be deleted.
+    ReleaseVolume(String),
+    /// Takes that back.
+    RetainVolume(String),
 }
 
 impl NodeEdit {
@@ -46,11 +48,11 @@ impl NodeEdit {
                     unset(fields, &["spec", "unschedulable"]);
                 }
             }
-            Self::ReleaseVolumes(volumes) => {
-                let earlier = before.1[RELEASED_VOLUMES].as_str().into_iter().flat_map(|list| list.split(','));
-                let mut all: Vec<_> = earlier.chain(volumes.iter().map(String::as_str)).collect();
+            Self::ReleaseVolume(volume) | Self::RetainVolume(volume) => {
+                let earlier = before.1[RELEASED_VOLUMES].as_str().unwrap_or_default().split_terminator(',');
+                let mut all: Vec<_> = earlier.filter(|other| other != volume).collect();
+                all.extend(matches!(self, Self::ReleaseVolume(_)).then_some(volume.as_str()));
                 all.sort_unstable();
-                all.dedup();
                 set(fields, &["metadata", "annotations", RELEASED_VOLUMES], json!(all.join(",")));
             }
         }

@@ -86,6 +86,8 @@ pub enum HoldCause {
     Quota,
     /// The cloud does not answer, or asks us to wait.
     Unavailable,
+    /// Its orders break off.
+    Failed,
     /// Its settings do not work.
     Misconfigured,
     /// Its instances do not become working nodes.

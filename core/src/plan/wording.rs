@@ -126,6 +126,7 @@ impl Display for HoldCause {
             Self::OutOfStock => "sold out",
             Self::Quota => "over the account's quota",
             Self::Unavailable => "provider unavailable",
+            Self::Failed => "orders fail",
             Self::Misconfigured => "disabled",
             Self::NeverJoined => "new nodes do not come up",
             Self::Unused => "new nodes go unused",

@@ -204,8 +204,9 @@ fn shortfall(template: &NodeTemplate, lesson: &Lesson) -> Option<String> {
             format!("{} of {name}, not {}", human_amount(name, real.get(name)), human_amount(name, amount))
         })
         .collect();
-    let wrong =
-        lesson.labels.keys().filter(|key| template.labels.contains_key(*key) && !key.contains("beta.kubernetes.io/"));
+    // Many clusters lack the old labels and some of the provider's, and their operators never asked for them.
+    let is_asked_for = |key: &String| !key.contains("beta.kubernetes.io/") && !template.placement_labels.contains(key);
+    let wrong = lesson.labels.keys().filter(|key| template.labels.contains_key(*key) && is_asked_for(key));
     parts.extend(wrong.map(|key| format!("no label {key}={}", template.labels[key])));
     (!parts.is_empty()).then(|| format!("have {}", parts.join("; ")))
 }

@@ -100,6 +100,7 @@ pub(super) fn error_code(cause: HoldCause) -> &'static str {
         HoldCause::OutOfStock => "outOfStock",
         HoldCause::Quota => "quota",
         HoldCause::Unavailable => "unavailable",
+        HoldCause::Failed => "cloudProviderError",
         HoldCause::Misconfigured => "misconfigured",
         HoldCause::NeverJoined => "timeout",
         HoldCause::Unused => "unused",

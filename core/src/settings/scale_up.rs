@@ -82,14 +82,17 @@ pub enum ExpanderName {
     Priority,
 }
 
-/// How long a failing group is left alone. A stock-out is tried again sooner: after one minute, at most five.
+/// How long a failing group is left alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Backoff {
     /// After the first failure. It doubles with each further one.
     #[serde(with = "duration")]
     pub initial: Duration,
-    /// At most.
+    /// The same for a stock-out, a quota or an order that broke off, which often pass soon and cost little to retry.
+    #[serde(with = "duration")]
+    pub initial_for_shortages: Duration,
+    /// At most. For a stock-out it is five minutes, if that is less.
     #[serde(with = "duration")]
     pub max: Duration,
     /// Failures are forgotten this long after the last.
@@ -99,7 +102,12 @@ pub struct Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { initial: Duration::from_mins(5), max: Duration::from_mins(30), reset: Duration::from_hours(3) }
+        Self {
+            initial: Duration::from_mins(5),
+            initial_for_shortages: Duration::from_secs(15),
+            max: Duration::from_mins(30),
+            reset: Duration::from_hours(3),
+        }
     }
 }
 

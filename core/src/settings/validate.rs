@@ -85,6 +85,7 @@ impl Settings {
             ("health.provision_time", health.provision_time),
             ("health.max_inactivity", health.max_inactivity),
             ("scale_up.backoff.initial", up.backoff.initial),
+            ("scale_up.backoff.initial_for_shortages", up.backoff.initial_for_shortages),
             ("leader_election.retry_period", lease.retry_period),
         ] {
             require(time > Duration::ZERO, key, "must be longer than zero");

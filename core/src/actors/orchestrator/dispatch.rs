@@ -161,12 +161,18 @@ impl Orchestrator {
         let (cluster, cleanup) = (self.shared.cluster.clone(), cleanup.clone());
         self.spawn(context, async move {
             let is_named = cleanup.cause == CleanupCause::NeverJoined && !instance.name.is_empty();
+            let name = instance.name.clone();
             // Its Node may have registered since the watch last spoke.
-            let result = match if is_named { cluster.node(&instance.name).await } else { Ok(None) } {
-                Ok(None) => link.terminate(instance).await,
+            let has_no_node = async || match if is_named { cluster.node(&name).await } else { Ok(None) } {
+                Ok(None) => Ok(()),
                 Ok(Some(_)) => Err("it has just joined".to_owned()),
                 Err(error) => Err(format!("cannot look for its Node: {error}")),
             };
+            let result = async {
+                has_no_node().await?;
+                link.terminate(instance, has_no_node).await
+            }
+            .await;
             Outcome::Cleanup(Box::new(cleanup), result)
         });
     }

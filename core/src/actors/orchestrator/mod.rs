@@ -29,7 +29,7 @@ pub use self::outcomes::Outcome;
 pub use self::questions::{Attachments, LookAgain, WindDown};
 use self::view::{News, View};
 use super::planning::Planning;
-use super::provider::Providers;
+use super::provider::{Link, Providers};
 use super::pulse::Beat;
 use super::removal::{Halt as HaltRemoval, Remover};
 use super::shared::Vital;
@@ -165,13 +165,25 @@ impl Orchestrator {
             self.shared.command(Command::Fail(Error::Crashed("the reporter".to_owned())));
         }
         let has_planned = self.shared.plans.borrow().is_some();
-        let doubt = self.view.doubt().cloned().or((!has_planned).then(|| "there is no plan yet".to_owned()));
+        let no_plan = (!has_planned).then(|| "there is no plan yet".to_owned());
+        let doubt = self.view.doubt().cloned().or(no_plan).or_else(|| self.why_no_provider_works());
         self.doubted_since = doubt.as_ref().map(|_| self.doubted_since.unwrap_or_else(Instant::now));
-        let active = self.in_planning.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        let providers = self.providers.0.iter().filter(|_| self.threads == Threads::Own).map(Link::ping);
+        let active =
+            providers.chain(self.in_planning.as_ref().map(|(since, _)| *since)).fold(Instant::now(), Instant::min);
         if doubt.is_none() && active.elapsed() < HEARTBEAT {
             self.shared.metrics.touch(self.shared.clock.now());
         }
         self.shared.pulse.beat(Beat { active, trouble: self.doubted_since.zip(doubt), has_planned });
+    }
+
+    fn why_no_provider_works(&self) -> Option<String> {
+        let trouble = |link: &Link| {
+            let Account { inventory, failure, .. } = self.account(&link.name);
+            let cause = failure.or(inventory.is_none().then(|| "it does not answer".to_owned()))?;
+            Some(format!("provider {} cannot be listed: {cause}", link.name))
+        };
+        Some(self.providers.0.iter().map(trouble).collect::<Option<Vec<_>>>()?.join("; "))
     }
 
     /// Sets the alarm for the agenda. One that rings too early is set again, which is cheaper than moving it.
@@ -275,7 +287,7 @@ impl Orchestrator {
     }
 
     /// Asks for a new inventory where a Node and the published one disagree.
-    fn compare_with_clouds(&self, name: &str, provider_id: &str) {
+    fn compare_with_clouds(&self, name: &str, provider_id: &str, was_ready: bool) {
         if self.removals.contains_key(name) || self.orders.iter().any(|order| order.name == name) {
             return;
         }
@@ -286,7 +298,7 @@ impl Orchestrator {
                 NodeMatch::Instance(id) => instance.id == *id,
                 NodeMatch::ByName | NodeMatch::Foreign => instance.name == name,
             });
-            let is_suspect = if is_listed { node.is_none() } else { node.is_some() };
+            let is_suspect = if is_listed { node.is_none_or(|node| !node.ready && was_ready) } else { node.is_some() };
             if is_suspect && matched != NodeMatch::Foreign {
                 link.refresh_soon();
             }
@@ -306,8 +318,8 @@ impl StreamHandler<Input> for Orchestrator {
                 News::Routine => self.agenda.routine(),
                 News::Pending => self.agenda.pending_pod(&self.shared.settings.scale_up),
                 News::Trust => self.agenda.within(AT_ONCE),
-                News::Node { name, provider_id } => {
-                    self.compare_with_clouds(&name, &provider_id);
+                News::Node { name, provider_id, was_ready } => {
+                    self.compare_with_clouds(&name, &provider_id, was_ready);
                     self.agenda.routine();
                 }
             },

@@ -23,6 +23,7 @@ pub enum News {
     Node {
         name: String,
         provider_id: String,
+        was_ready: bool,
     },
 }
 
@@ -117,6 +118,7 @@ impl View {
         match (before, node(&self.snapshot)) {
             (before, after) if before == after => News::Routine,
             (before, after) => News::Node {
+                was_ready: before.as_ref().is_some_and(|(_, ready)| *ready),
                 name: key.name.to_string(),
                 provider_id: after.or(before).map(|(id, _)| id).unwrap_or_default(),
             },

@@ -183,7 +183,12 @@ impl Fleet {
             })?;
         let mut edits = self.edits.borrow_mut();
         edits.retain(|(shown, _)| *shown >= began);
+        let listed_count = inventory.instances.len();
         edits.iter().for_each(|(_, edit)| edit.apply(&mut inventory, true));
+        if inventory.instances.len() > listed_count {
+            // What the listing lacks may be late, or deleted already. A later one tells which.
+            self.refresh_soon();
+        }
         self.publish(|account| {
             let is_news = account.failure.take().is_some() || account.inventory.as_deref() != Some(&inventory);
             account.inventory = Some(Arc::new(inventory));

@@ -3,18 +3,21 @@
 mod calls;
 mod fleet;
 mod orders;
+mod termination;
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, Arbiter, Context, Handler};
 use tidewater_provider::{Instance, Provider, ProviderError};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use self::fleet::Fleet;
 use self::orders::Clerk;
 pub use self::orders::{Launch, Unfilled};
+use self::termination::Guard;
 use super::shared::Vital;
 use super::tasks::Tasks;
 use super::{Parts, Shared, Threads, message};
@@ -32,7 +35,8 @@ enum Request {
     RefreshSoon,
     Refresh(Duration, oneshot::Sender<Result<(), ProviderError>>),
     Launch(Launch, oneshot::Sender<Result<(), Unfilled>>),
-    Terminate(Box<Instance>, oneshot::Sender<Result<(), String>>),
+    Ping(Arc<Mutex<Option<Instant>>>),
+    Terminate(Box<Instance>, Guard, oneshot::Sender<Result<(), String>>),
     Stop,
 }
 message!(Request => ());
@@ -75,8 +79,9 @@ impl Handler<Request> for ProviderActor {
                 self.spawn(async move { drop(reply.send(fleet.refresh(max_age).await)) })
             }
             Request::Launch(launch, reply) => self.spawn(async move { drop(reply.send(clerk.launch(launch).await)) }),
-            Request::Terminate(instance, reply) => {
-                self.spawn(async move { drop(reply.send(clerk.terminate(&instance).await)) })
+            Request::Ping(pinged) => *pinged.lock().unwrap_or_else(PoisonError::into_inner) = None,
+            Request::Terminate(instance, guard, reply) => {
+                self.spawn(async move { drop(reply.send(clerk.terminate(&instance, guard).await)) })
             }
             Request::Stop => context.stop(),
         }
@@ -89,6 +94,7 @@ pub struct Link {
     pub name: String,
     pub provider: Arc<dyn Provider>,
     actor: Addr<ProviderActor>,
+    pinged: Arc<Mutex<Option<Instant>>>,
 }
 
 const STOPPED: &str = "the autoscaler has stopped";
@@ -118,9 +124,27 @@ impl Link {
         self.ask(|reply| Request::Launch(launch, reply)).await.unwrap_or(Err(Unfilled::Withdrawn))
     }
 
-    /// The instance is unpublished before it returns.
-    pub async fn terminate(&self, instance: Instance) -> Result<(), String> {
-        self.ask(|reply| Request::Terminate(Box::new(instance), reply)).await.map_err(|_| STOPPED)?
+    /// The instance is unpublished before it returns. Before any attempt that is late or repeated, `may_still_go` is
+    /// asked again, since pods may have landed meanwhile.
+    pub async fn terminate(
+        &self,
+        instance: Instance,
+        may_still_go: impl AsyncFn() -> Result<(), String>,
+    ) -> Result<(), String> {
+        let (guard, mut questions) = mpsc::channel(1);
+        let answer = self.ask(|reply| Request::Terminate(Box::new(instance), Guard(guard), reply));
+        while let Some(reply) = questions.recv().await {
+            let _ = reply.send(may_still_go().await);
+        }
+        answer.await.map_err(|_| STOPPED)?
+    }
+
+    /// Returns since when the actor has left such a call unanswered, as it does if the provider blocks its thread.
+    pub fn ping(&self) -> Instant {
+        *self.pinged.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(|| {
+            self.actor.do_send(Request::Ping(self.pinged.clone()));
+            Instant::now()
+        })
     }
 }
 
@@ -144,7 +168,7 @@ impl Providers {
             } else {
                 ProviderActor::create(create)
             };
-            Link { name: name.clone(), provider: provider.clone(), actor }
+            Link { name: name.clone(), provider: provider.clone(), actor, pinged: Arc::default() }
         };
         Self(parts.providers.iter().map(start).collect())
     }

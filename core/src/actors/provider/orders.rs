@@ -1,13 +1,14 @@
-//! Launching and terminating, so that nothing is bought twice and nothing is asked for in vain.
+//! Launching, so that nothing is bought twice and nothing is asked for in vain.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tidewater_provider::{Amount, ErrorKind, Instance, InstanceState, Launching, Order, ProviderError};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::wait_after;
 use super::fleet::{Edit, Fleet};
@@ -17,8 +18,9 @@ const LAUNCHES_AT_ONCE: usize = 64;
 /// How long an order waits for a provider that refuses to be asked, before the planner looks elsewhere.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How often an order of unknown outcome is repeated before the inventory is asked what became of it.
-const REPEATS: u32 = 2;
-const TERMINATE_DEADLINE: Duration = Duration::from_mins(5);
+pub const REPEATS: u32 = 2;
+/// How long the first order after a refusal goes alone, to find out for all whether the refusal still holds.
+const PROBE_TIME: Duration = Duration::from_secs(2);
 
 /// An order, as the orchestrator places it.
 pub struct Launch {
@@ -43,12 +45,18 @@ pub enum Unfilled {
 }
 
 pub struct Clerk {
-    fleet: Rc<Fleet>,
+    pub fleet: Rc<Fleet>,
     counters: Semaphore,
+    probe: Mutex<()>,
     /// A group that is launched by size changes by one call at a time.
     sized_groups: RefCell<BTreeMap<String, std::sync::Arc<Mutex<()>>>>,
     /// The latest refusals and their times, by offering, or by `None` for the whole account.
     refusals: RefCell<BTreeMap<Option<String>, (Instant, ProviderError)>>,
+}
+
+/// The keys of the refusals that bear on an order.
+fn scopes(order: &Order) -> [Option<String>; 2] {
+    [None, Some(order.offering.clone())]
 }
 
 impl Clerk {
@@ -56,18 +64,19 @@ impl Clerk {
         Self {
             fleet,
             counters: Semaphore::new(LAUNCHES_AT_ONCE),
+            probe: Mutex::new(()),
             sized_groups: RefCell::default(),
             refusals: RefCell::default(),
         }
     }
 
-    fn launching(&self, group: &str) -> Launching {
+    pub fn launching(&self, group: &str) -> Launching {
         self.fleet.read(|account| {
             account.groups.iter().find(|known| known.name == group).map(|group| group.launching).unwrap_or_default()
         })
     }
 
-    async fn claim_group(&self, group: &str) -> Option<OwnedMutexGuard<()>> {
+    pub async fn claim_group(&self, group: &str) -> Option<OwnedMutexGuard<()>> {
         if self.launching(group) == Launching::ByName {
             return None;
         }
@@ -81,16 +90,36 @@ impl Clerk {
         let _counter = self.counters.acquire().await;
         let amount = if sized.is_some() { self.size_after(&launch).await? } else { Amount::Named(launch.name.clone()) };
         let order = Order { group: launch.group, offering: launch.offering, amount, cluster: launch.cluster };
-        let outcome = self.place(&order, placed, launch.provision_time).await;
-        match &outcome {
-            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::OutOfStock => {
-                self.remember(Some(&order.offering), error)
+        let mut placing = pin!(async {
+            let outcome = self.place(&order, placed, launch.provision_time).await;
+            self.note(&order, &outcome);
+            outcome
+        });
+        if self.was_refused(&order) {
+            let _alone = self.probe.lock().await;
+            if self.was_refused(&order) {
+                match timeout(PROBE_TIME, &mut placing).await {
+                    Ok(outcome) => return outcome,
+                    Err(_) => self.forget_refusals(&order),
+                }
             }
-            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::Quota => self.remember(None, error),
-            Ok(()) if sized.is_none() => {}
+        }
+        placing.await
+    }
+
+    fn note(&self, order: &Order, outcome: &Result<(), Unfilled>) {
+        let remember = |scope, error: &ProviderError| {
+            drop(self.refusals.borrow_mut().insert(scope, (Instant::now(), error.clone())))
+        };
+        match outcome {
+            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::OutOfStock => {
+                remember(Some(order.offering.clone()), error)
+            }
+            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::Quota => remember(None, error),
+            Err(Unfilled::Spared(_)) => {}
+            Ok(()) if matches!(order.amount, Amount::Named(_)) => self.forget_refusals(order),
             _ => self.fleet.refresh_soon(),
         }
-        outcome
     }
 
     /// Somebody else may have resized the group, so its size is read first.
@@ -105,13 +134,17 @@ impl Clerk {
         self.fleet.read(|account| account.instances().filter(counts).count() as u32)
     }
 
-    fn remember(&self, offering: Option<&String>, error: &ProviderError) {
-        self.refusals.borrow_mut().insert(offering.cloned(), (Instant::now(), error.clone()));
+    fn was_refused(&self, order: &Order) -> bool {
+        scopes(order).iter().any(|scope| self.refusals.borrow().contains_key(scope))
+    }
+
+    fn forget_refusals(&self, order: &Order) {
+        self.refusals.borrow_mut().retain(|scope, _| !scopes(order).contains(scope));
     }
 
     fn refusal_since(&self, placed: Instant, order: &Order) -> Option<ProviderError> {
         let refusals = self.refusals.borrow();
-        let known = [None, Some(order.offering.clone())].into_iter().filter_map(|scope| refusals.get(&scope));
+        let known = scopes(order).into_iter().filter_map(|scope| refusals.get(&scope));
         known.filter(|(at, _)| *at >= placed).map(|(_, error)| error.clone()).next()
     }
 
@@ -165,7 +198,8 @@ impl Clerk {
         }
     }
 
-    async fn await_listing(&self) {
+    /// Returns once a new listing has succeeded.
+    pub async fn await_listing(&self) {
         let mut failures = 0;
         while self.fleet.refresh(Duration::ZERO).await.is_err() {
             failures += 1;
@@ -180,46 +214,5 @@ impl Clerk {
                 .fleet
                 .read(|account| account.instances().any(|it| it.name == *name && it.state == InstanceState::Running)),
         }
-    }
-
-    pub async fn terminate(&self, instance: &Instance) -> Result<(), String> {
-        let Fleet { throttle, provider, shared, .. } = &*self.fleet;
-        let (began, sized) = (Instant::now(), self.claim_group(&instance.group).await);
-        let mut doubts = 0;
-        loop {
-            throttle.turn().await;
-            // Once it may have been deleted, a pause must not hand the node back to the scheduler.
-            if doubts == 0 || !shared.may_write() {
-                shared.may_act()?;
-            }
-            match throttle.call(TERMINATE_DEADLINE, async || provider.terminate(instance).await).await {
-                Ok(()) => break,
-                Err(error)
-                    if error.kind == ErrorKind::RateLimited && (doubts > 0 || began.elapsed() < TERMINATE_DEADLINE) => {
-                }
-                Err(error) if error.kind == ErrorKind::OutcomeUnknown => {
-                    doubts += 1;
-                    if doubts > REPEATS && self.fleet.refresh(Duration::ZERO).await.is_ok() {
-                        let stays =
-                            |known: &Instance| known.id == instance.id && known.state != InstanceState::Terminating;
-                        return if self.fleet.read(|account| account.instances().any(stays)) {
-                            Err(error.to_string())
-                        } else {
-                            Ok(())
-                        };
-                    }
-                    sleep(wait_after(doubts)).await;
-                }
-                Err(error) => {
-                    self.fleet.refresh_soon();
-                    return Err(error.to_string());
-                }
-            }
-        }
-        self.fleet.record(Edit::Removed(instance.id.clone()), self.launching(&instance.group));
-        if sized.is_some() {
-            self.fleet.refresh_soon();
-        }
-        Ok(())
     }
 }

@@ -20,8 +20,9 @@ use crate::names::{DELAY_DELETION_PREFIX, DISPOSABLE, REMOVAL_TAINT};
 use crate::plan::{Removal, RemovalCause};
 use crate::planner::Look;
 
-/// A removal does not go by an inventory that is older than this: the instance may be protected by now.
-const FRESH_INVENTORY: Duration = Duration::from_secs(30);
+/// A removal goes by an inventory that is at most this share of the usual interval old, since the instance may be
+/// protected by now. The interval grows with what a listing costs.
+const FRESH_SHARE: u32 = 20;
 const POLL: Duration = Duration::from_secs(1);
 
 /// Why a removal was given up.
@@ -146,7 +147,9 @@ impl Job {
     async fn empty_node(&self) -> Result<(), Abort> {
         let rules = &self.shared.settings.drain;
         self.edit(NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
-        let (refreshed, ()) = futures::join!(self.provider.refresh(FRESH_INVENTORY), sleep(rules.delay_after_taint));
+        let fleet_size = self.shared.accounts.get(&self.provider.name).map_or(0, |account| account.instances().count());
+        let max_age = self.provider.provider.inventory_interval(fleet_size) / FRESH_SHARE;
+        let (refreshed, ()) = futures::join!(self.provider.refresh(max_age), sleep(rules.delay_after_taint));
         refreshed.map_err(|error| Abort::failure(format!("its provider cannot be listed: {error}")))?;
         let consents = self.read_consents().await?;
         self.look(Look::Second).await?;
@@ -174,20 +177,15 @@ impl Job {
 
     /// What cannot be undone. The claims go first: once the Node is gone, nothing would remember them.
     async fn give_up_node(&self) -> Result<(), Abort> {
-        let releases = &self.removal.releases;
-        if !releases.is_empty() {
-            self.edit(NodeEdit::ReleaseVolumes(releases.iter().map(|release| release.volume.clone()).collect()))
-                .await?;
+        for release in &self.removal.releases {
+            self.edit(NodeEdit::ReleaseVolume(release.volume.clone())).await?;
+            if let Err(error) = self.shared.cluster.delete_claim(&release.claim, &release.uid).await {
+                let _ = self.edit(NodeEdit::RetainVolume(release.volume.clone())).await;
+                return Err(Abort::of("delete a claim")(error));
+            }
         }
-        for release in releases {
-            self.may_act()?;
-            self.shared
-                .cluster
-                .delete_claim(&release.claim, &release.uid)
-                .await
-                .map_err(Abort::of("delete a claim"))?;
-        }
-        let terminated = self.provider.terminate(self.instance.clone()).await;
+        let last_look = async || self.look(Look::Last).await.map_err(|abort| abort.cause);
+        let terminated = self.provider.terminate(self.instance.clone(), last_look).await;
         terminated.map_err(|error| Abort {
             cause: format!("cannot terminate its instance: {error}"),
             failed: self.may_act().is_ok(),

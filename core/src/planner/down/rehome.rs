@@ -21,7 +21,8 @@ pub fn replacements(snapshot: &Snapshot, node: NodeId) -> impl Iterator<Item = A
 pub fn lift(snapshot: &mut Snapshot, nodes: &[&Candidate<'_>]) -> Vec<Arc<Pod>> {
     let mut pods = Vec::new();
     for candidate in nodes {
-        pods.extend(replacements(snapshot, candidate.id()));
+        // A dead node's pods lose nothing by going. Only then are they replaced, and can buy what they need.
+        pods.extend(replacements(snapshot, candidate.id()).filter(|_| candidate.is_ready()));
         snapshot.remove_node(candidate.id());
         candidate.releases.iter().for_each(|release| snapshot.reset_claim(&release.claim));
     }

@@ -18,7 +18,7 @@ fn sold_out() -> ProviderError {
 fn a_stock_out_sends_pods_elsewhere_until_it_is_over() {
     let mut world = two_prices();
     let plan = world.fail("cheap", sold_out()).plan();
-    assert_eq!((plan.bought().as_str(), plan.next_due), ("1 dear", Some(minute(1))));
+    assert_eq!((plan.bought().as_str(), plan.next_due), ("1 dear", Some(minute(0) + Duration::from_secs(15))));
     assert_eq!(world.wait(1).plan().bought(), "1 dear", "an untried group comes before a retry");
     assert_eq!(world.edit("web", |pod| pod.created(1)).plan().bought(), "1 cheap");
 }

@@ -56,13 +56,15 @@ pub struct Limiter {
     paused_until: Instant,
     failures: u32,
     round: u64,
+    /// Whether a request is finding out if an outage is over.
+    is_probing: bool,
 }
 
 impl Limiter {
     pub fn new(now: Instant) -> Self {
         let trickle =
             Bucket { level: MOST_SAVED, size: MOST_SAVED, per_second: TRICKLE.as_secs_f64().recip(), at: now };
-        Self { budget: None, trickle, paused_until: now, failures: 0, round: 0 }
+        Self { budget: None, trickle, paused_until: now, failures: 0, round: 0, is_probing: false }
     }
 
     /// Admits a request, or says how long to wait.
@@ -77,9 +79,15 @@ impl Limiter {
         }
         if self.failures > 1 {
             // In a lasting outage one request finds out for all. Its answer ends or renews this pause.
-            self.paused_until = now + FIRST_PAUSE;
+            (self.paused_until, self.is_probing) = (now + FIRST_PAUSE, true);
         }
         Ok(Round(self.round))
+    }
+
+    /// Whether a refused request should wait rather than fail. Reads go out in sets that are dropped together, so one
+    /// that failed here would take with it the probe, or the rationed request, that its sibling has just been granted.
+    pub fn is_worth_waiting(&self, is_read: bool, now: Instant) -> bool {
+        self.is_probing || (is_read && now >= self.paused_until)
     }
 
     pub fn note_budget(&mut self, remaining: u32, limit: u32, now: Instant) {
@@ -89,6 +97,7 @@ impl Limiter {
 
     /// Returns how long requests now have to wait.
     pub fn note(&mut self, round: Round, health: Health, now: Instant) -> Duration {
+        self.is_probing &= round.0 != self.round;
         if round.0 == self.round && health == Health::Answered {
             (self.failures, self.paused_until) = (0, now);
         } else if round.0 == self.round {

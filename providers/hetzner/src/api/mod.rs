@@ -24,7 +24,7 @@ use tidewater_provider::{ErrorKind, ProviderError, Registry};
 use crate::lock;
 pub use actions::{Actions, Failure};
 pub use error::ApiError;
-use limiter::{Health, Limiter};
+use limiter::{Health, Limiter, Round};
 pub use listing::{Listing, PAGE_SIZE};
 use metrics::Metrics;
 
@@ -32,6 +32,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A page of fifty servers has well under one.
 const MOST_ANSWER_MIB: usize = 16;
+const ADMISSION_POLL: Duration = Duration::from_millis(50);
+const LONGEST_ADMISSION: Duration = Duration::from_secs(80);
 
 pub type Query<'a> = &'a [(&'a str, String)];
 
@@ -136,11 +138,29 @@ impl Api {
         if_found(self.send(Call { method: Method::DELETE, path, query: &[], body: None }).await)
     }
 
+    async fn admission(&self, is_read: bool) -> Result<Round, ProviderError> {
+        let began = Instant::now();
+        loop {
+            let (admitted, is_worth_waiting) = {
+                let (mut limiter, now) = (lock(&self.limiter), Instant::now());
+                (limiter.admit(now), limiter.is_worth_waiting(is_read, now))
+            };
+            match admitted {
+                Ok(round) => return Ok(round),
+                Err(wait) if is_worth_waiting && began.elapsed() < LONGEST_ADMISSION => {
+                    tokio::time::sleep(wait.min(ADMISSION_POLL)).await;
+                }
+                Err(wait) => {
+                    let message =
+                        "holding back requests, because the Hetzner API is failing or its hourly budget is low";
+                    return Err(ProviderError::rate_limited(message, Some(wait)));
+                }
+            }
+        }
+    }
+
     async fn send(&self, call: Call<'_>) -> Result<Answer, ApiError> {
-        let round = lock(&self.limiter).admit(Instant::now()).map_err(|wait| {
-            let message = "holding back requests, because the Hetzner API is failing or its hourly budget is low";
-            ProviderError::rate_limited(message, Some(wait))
-        })?;
+        let round = self.admission(call.method == Method::GET).await?;
         let in_flight = self.metrics.begin();
         let (health, answer) = match receive(self.request(&call)).await {
             Ok(reply) => {

@@ -63,6 +63,23 @@ async fn an_outage_causes_no_storm_and_passes() {
 }
 
 #[tokio::test]
+async fn reads_that_go_out_together_recover_from_an_outage_unaided() {
+    let scene = Scene::in_a_subnet().await;
+    let provider = scene.provider();
+    scene.fake.faults(|faults| faults.outage = Some(Refusal::rate_limited()));
+    let wait = provider.groups().await.unwrap_err().retry_after.unwrap();
+    scene.fake.faults(|faults| faults.outage = None);
+    tokio::time::sleep(wait).await;
+    provider.groups().await.unwrap();
+
+    scene.fake.faults(|faults| faults.outage = Some(Refusal::rate_limited()));
+    let wait = provider.inventory().await.unwrap_err().retry_after.unwrap();
+    scene.fake.faults(|faults| faults.outage = None);
+    tokio::time::sleep(wait).await;
+    provider.inventory().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_launch_under_way_waits_out_a_rate_limit() {
     let scene = Scene::in_a_subnet().await;
     scene.fake.faults(|faults| {
@@ -78,7 +95,9 @@ async fn a_reserve_is_left_for_the_projects_other_clients() {
     scene.fake.set_budget(400);
     let provider = scene.started().await;
     let mut listed = 0;
-    while provider.inventory().await.is_ok() {
+    // Within the reserve, a listing waits for its ration.
+    while let Ok(inventory) = tokio::time::timeout(Duration::from_secs(3), provider.inventory()).await {
+        inventory.unwrap();
         listed += 1;
     }
     assert!(listed > 50 && scene.fake.budget() >= 325, "{listed} listings left {}", scene.fake.budget());

@@ -148,12 +148,25 @@ fn a_restart_buys_nothing_twice() {
 fn a_back_off_survives_a_restart() {
     play(|rig| async move {
         let (cloud, replica) = rig.usual(vec![pool("cheap", 8.0)]);
-        cloud.inject(Fault::Misconfigured(CHEAP.into()));
+        cloud.inject(Fault::NeverBoots(CHEAP.into()));
         rig.sandbox.deploy(big("web", 1));
-        sleep(mins(1)).await;
+        sleep(mins(16)).await;
         replica.kill(secs(1));
         sleep(mins(3)).await;
-        assert_eq!(rig.launches().len(), 1);
+        assert_eq!((rig.launches().len(), cloud.instances().len()), (1, 0));
+    });
+}
+
+#[test]
+fn a_restart_with_mended_settings_buys_at_once() {
+    play(|rig| async move {
+        let (cloud, replica) = rig.usual(vec![pool("cheap", 8.0)]);
+        cloud.inject(Fault::Misconfigured(CHEAP.into()));
+        rig.sandbox.deploy(big("web", 1));
+        sleep(secs(30)).await;
+        cloud.heal_all();
+        replica.kill(secs(1));
+        rig.until_all_run(mins(2)).await;
     });
 }
 

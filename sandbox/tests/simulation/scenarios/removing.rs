@@ -1,6 +1,6 @@
 //! What may be removed, and how.
 
-use tidewater_core::names::{HOSTNAME, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES};
+use tidewater_core::names::{HOSTNAME, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, SCALE_DOWN_DISABLED};
 use tidewater_core::plan::{Blocker, Keep, VolumeHold};
 use tidewater_provider::{Instance, Owner};
 use tidewater_sandbox::{Disk, Machine, Workload};
@@ -246,6 +246,34 @@ fn a_dead_node_is_removed_although_its_pods_never_end() {
         assert!(rig.elapsed() > mins(24));
         sleep(secs(1)).await;
         assert_all_on_busy(&rig, "db", 1);
+    });
+}
+
+#[test]
+fn a_dead_node_goes_even_if_its_pods_fit_nowhere_else() {
+    play(|rig| async move {
+        let (cloud, _) = rig.usual(vec![pool("cheap", 8.0)]);
+        rig.sandbox.deploy(Workload::stateful_set("db", 1, Disk::Network).requests(3000, 256));
+        rig.until_all_run(mins(3)).await;
+        sleep(mins(20)).await;
+        let dead = cloud.instances().remove(0).name;
+        rig.sandbox.set_answering(&dead, false);
+        rig.until_gone(&dead, mins(30)).await;
+        rig.until_all_run(mins(3)).await;
+    });
+}
+
+#[test]
+fn a_termination_that_is_delayed_looks_at_the_node_again() {
+    play(|rig| async move {
+        let cloud = rig.two_servers(small("web", 1)).await;
+        cloud.inject(Fault::Failing(Call::Terminate));
+        rig.start(brisk());
+        rig.within(mins(5), "it is tried", || cloud.calls(Call::Terminate) > 0).await;
+        rig.edit_node("spare", |node| node.metadata.annotations.insert(SCALE_DOWN_DISABLED, "true"));
+        cloud.heal_all();
+        sleep(mins(30)).await;
+        assert_eq!(cloud.instances().len(), 2);
     });
 }
 
