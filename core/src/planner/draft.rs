@@ -23,7 +23,8 @@ impl Draft {
         let mut memory = survey.situation.memory.clone();
         let reset = survey.settings.scale_up.backoff.reset;
         memory.failures.retain(|_, failure| now < after(failure.at, reset).max(failure.until));
-        memory.given_up.retain(|_, given_up| now < given_up.until);
+        // Only another rehearsal ends the hold on a node that was too tight.
+        memory.given_up.retain(|node, it| now < it.until || (it.too_tight && survey.snapshot.node_id(node).is_some()));
         memory.unreplaceable.retain(|_, until| now < *until);
         Self { plan: Plan { at: now, halt: survey.halt.clone(), ..Plan::default() }, memory }
     }

@@ -25,6 +25,7 @@ use tidewater_sim::NodeId;
 use self::batch::{Batch, Refusal};
 use self::consolidation::Consolidator;
 use self::first_fit::FirstFit;
+use self::rehearsal::rehearse;
 use self::replacing::Replacing;
 use self::screen::Candidate;
 use self::spare_room::SpareRoom;
@@ -138,7 +139,7 @@ impl<'a> Shrinker<'a> {
         line
     }
 
-    fn screen(&self, number: usize, is_awaited: bool, draft: &Draft) -> Result<Candidate<'a>, Keep> {
+    fn screen(&self, number: usize, is_awaited: bool, draft: &mut Draft) -> Result<Candidate<'a>, Keep> {
         let (survey, machine) = (self.survey, &self.survey.machines[number]);
         let (member, node) = (screen::standing(survey, machine)?, survey.snapshot.node(machine.id));
         if machine.state == NodeState::Starting {
@@ -153,6 +154,9 @@ impl<'a> Shrinker<'a> {
             )?;
         }
         let candidate = screen::contents(survey, number, member)?;
+        if draft.memory.given_up.get(member.name).is_some_and(|given_up| given_up.until <= survey.now) {
+            self.rehearse_again(&candidate, draft);
+        }
         if let Some(GivenUp { cause, until, .. }) =
             draft.memory.given_up.get(member.name).filter(|it| !(it.too_tight && is_replaced))
         {
@@ -167,6 +171,25 @@ impl<'a> Shrinker<'a> {
             Err(Keep::Destination)
         } else {
             Ok(candidate)
+        }
+    }
+
+    /// Leaves a node whose rehearsal has failed alone for a while.
+    fn set_aside(&self, candidate: &Candidate<'_>, failure: &Keep, draft: &mut Draft) -> Keep {
+        let cause = format!("the scheduler, which spreads pods, might not find the room: {failure}");
+        let until = after(self.survey.now, self.survey.settings.scale_down.recheck_time.max(SOON));
+        let given_up = GivenUp { cause: cause.clone(), until, too_tight: true };
+        draft.memory.given_up.insert(candidate.member.name.to_owned(), given_up);
+        Keep::GaveUp { cause, until }
+    }
+
+    /// Such a node counts as unneeded again only once it passes, or its soft taint would come and go for ever.
+    fn rehearse_again(&self, candidate: &Candidate<'_>, draft: &mut Draft) {
+        let Outlook { snapshot, hosts, .. } = self.outlook;
+        let shunned = self.shunned(draft.memory.unneeded.keys().filter_map(|name| snapshot.node_id(name)));
+        match rehearse(self.survey, snapshot, hosts, &shunned, &[candidate]) {
+            Ok(_) => drop(draft.memory.given_up.remove(candidate.member.name)),
+            Err(failure) => drop(self.set_aside(candidate, &failure, draft)),
         }
     }
 
@@ -217,14 +240,8 @@ impl<'a> Shrinker<'a> {
                 Ok(()) => Fate::Removed(cause),
                 Err(Refusal::Wait(wait)) => Fate::Unneeded { since, due, wait },
                 Err(Refusal::TooTight(keep)) => {
-                    let cause = format!("the scheduler, which spreads pods, might not find the room: {keep}");
-                    let until = after(survey.now, survey.settings.scale_down.recheck_time.max(SOON));
-                    draft.memory.given_up.insert(
-                        candidate.member.name.to_owned(),
-                        GivenUp { cause: cause.clone(), until, too_tight: true },
-                    );
                     draft.wake_soon();
-                    Fate::Kept(Keep::GaveUp { cause, until })
+                    Fate::Kept(self.set_aside(candidate, &keep, draft))
                 }
             };
         }

@@ -89,7 +89,9 @@ impl Case<'_> {
         let mut seats = Vec::new();
         for Move { pod, to } in removals.iter().flat_map(|removal| &removal.moves) {
             let pod = self.snapshot.pod(&pod.key).unwrap();
-            assert_eq!(to.is_none(), self.is_expendable(pod), "{} needs a home unless it is expendable", pod.key);
+            let is_dead = pod.node_name.as_ref().is_some_and(|node| self.plan.state(node) == NodeState::Unready);
+            let needs_none = is_dead || self.is_expendable(pod);
+            assert_eq!(to.is_none(), needs_none, "{} needs a home unless it is expendable or its node dead", pod.key);
             if let Some(to) = to {
                 assert_eq!(self.plan.state(to), NodeState::Ready, "{} is moved to a node that does not work", pod.key);
                 seats.push((pod.replacement(), snapshot.node_id(to).expect("its home stays")));
