@@ -31,7 +31,7 @@ use crate::clock::after;
 use crate::plan::PurchaseCause;
 
 /// How long the scheduler gets to fill a node that has just joined.
-const FILLING_TIME: Duration = Duration::from_secs(3);
+const FILLING_TIME: Duration = Duration::from_secs(2);
 /// How often a plan buys more because its own nodes have changed a spread. The next plan goes on from there.
 const MOST_RESPREADS: u32 = 8;
 
