@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use tidewater_sim::{Node, NodeId, Pod, Snapshot};
 
 use super::headroom;
@@ -85,12 +86,15 @@ impl Outlook {
     }
 
     /// Pods should land where they keep no unneeded node alive, and take no spare node that would be bought again.
+    /// Beyond that the offers take turns, because pods that are spread can fill one zone only as fast as the others.
     fn sort_hosts(&mut self, survey: &Survey<'_>) {
+        let mut turns = FxHashMap::<_, u32>::default();
         let (unneeded, snapshot) = (&survey.situation.memory.unneeded, &self.snapshot);
         self.hosts.sort_by_cached_key(|host| {
             let keeps_spares = host.pool.is_some_and(|pool| survey.pools[pool].group.headroom.nodes > 0);
             let is_spare = keeps_spares && headroom::is_empty(snapshot, host.id);
-            (!host.works(), is_spare, unneeded.contains_key(snapshot.node(host.id).name.as_str()))
+            let rank = (!host.works(), is_spare, unneeded.contains_key(snapshot.node(host.id).name.as_str()));
+            (rank, *turns.entry((rank, host.offer)).and_modify(|turn| *turn += 1).or_default())
         });
     }
 

@@ -42,6 +42,10 @@ impl Settings {
         require(prices.rates.values().copied().all(is_positive), "prices.rates", "each must be above zero");
         require(prices.rates.is_empty() || prices.currency.is_some(), "prices.currency", "must be set for the rates");
 
+        let is_code = |code: &String| code.len() == 3 && code.bytes().all(|letter| letter.is_ascii_alphabetic());
+        require(prices.currency.iter().all(is_code), "prices.currency", "must be three letters, such as EUR");
+        require(prices.rates.keys().all(is_code), "prices.rates", "each key must be three letters, such as USD");
+
         let chain = &up.expanders;
         require(!chain.is_empty(), "scale_up.expanders", "must name at least one");
         let repeats = chain.iter().enumerate().any(|(place, name)| chain[..place].contains(name));

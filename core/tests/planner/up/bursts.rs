@@ -33,3 +33,19 @@ fn pods_that_keep_apart_take_places_on_nodes_that_are_coming() {
     assert_eq!(world.act().bought(), "4 large");
     assert_eq!(world.with(apart("apart", 5, 1000)).plan().bought(), "1 large");
 }
+
+#[test]
+fn apps_that_keep_apart_and_spread_share_nodes_however_they_arrive() {
+    for (replicas, apps_at_once) in [(10, 1), (100, 10), (100, 4)] {
+        let pools = ["east", "west"].map(|zone| group(zone, 8, 1.0).sized(0, 500).labelled(ZONE, zone));
+        let mut world = World::new(pools).nodes("east", &["a"]).nodes("west", &["b"]);
+        world = world.with([running("old-a", 8000, "a"), running("old-b", 8000, "b")]);
+        let mut bought = 0;
+        for apps in ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"].chunks(apps_at_once) {
+            world = world.with(apps.iter().flat_map(|app| apart(app, replicas, 1100)).map(|pod| pod.spread_over(ZONE)));
+            bought += world.act().purchases.iter().map(|purchase| purchase.count).sum::<u32>();
+        }
+        let fewest = (10 * replicas as u32).div_ceil(7);
+        assert!(bought <= fewest + 1, "{bought} nodes for {replicas} replicas, {apps_at_once} apps at once");
+    }
+}
