@@ -124,3 +124,20 @@ fn a_dry_run_plans_and_writes_nothing() {
     });
     assert_eq!((record.deeds, record.violations), (Vec::new(), Vec::new()));
 }
+
+#[test]
+fn a_host_can_change_a_groups_limits() {
+    play(|rig| async move {
+        let (cloud, _) = rig.usual(vec![pool("cheap", 8.0)]);
+        sleep(mins(1)).await;
+        let handle = rig.leader().unwrap();
+        assert!(handle.set_limits("typo", 0, 2).is_err() && handle.set_limits("cheap", 3, 2).is_err());
+        handle.set_limits("cheap", 0, 2).unwrap();
+        rig.sandbox.deploy(big("web", 3));
+        sleep(mins(5)).await;
+        assert_eq!((cloud.instances().len(), rig.pending()), (2, 1));
+
+        handle.set_limits("cheap", 0, 3).unwrap();
+        rig.until_all_run(mins(2)).await;
+    });
+}
