@@ -8,9 +8,10 @@ use tidewater_sim::{NodeId, Resources, Snapshot};
 
 use super::rehome::{self, Seats};
 use super::screen::Candidate;
-use super::spare_room::SpareRoom;
+use super::spare_room::{SpareRoom, lacks_a_node};
 use crate::plan::Keep;
 use crate::planner::chooser::LikeTheScheduler;
+use crate::planner::headroom;
 use crate::planner::outlook::Host;
 use crate::planner::survey::Survey;
 
@@ -32,8 +33,17 @@ pub fn rehearse(
         } else {
             survey.expendables().for_each(|(pod, node)| lent.entry(node).or_default().add(pod.requests()));
         }
-        let nodes: Vec<_> = hosts.iter().filter(|host| host.works()).map(|host| host.id).collect();
-        rehome::seat(&mut snapshot, pods, &mut LikeTheScheduler { nodes: &nodes, shunned, lent }, &mut seats)?;
+        // The scheduler breaks ties by chance, and the first node wins them here, so the worst choice comes first.
+        let mut working: Vec<_> = hosts.iter().filter(|host| host.works()).collect();
+        working
+            .sort_by_key(|host| !host.pool.is_some_and(|pool| headroom::is_kept(&survey.pools[pool].group.headroom)));
+        let nodes: Vec<_> = working.into_iter().map(|host| host.id).collect();
+        let mut scheduler = LikeTheScheduler { nodes: &nodes, shunned, lent };
+        rehome::seat(&mut snapshot, pods, &mut scheduler, &mut seats)?;
+        if lacks_a_node(&spare_before) && seats.iter().any(|(_, node)| scheduler.lent.contains_key(node)) {
+            // A pod that waits for its victims to end would take the spare node if that joined meanwhile.
+            return Err(Keep::Headroom);
+        }
     }
     spare_room.is_kept(&snapshot, &spare_before).map(|()| seats)
 }

@@ -43,3 +43,8 @@ impl<'a> SpareRoom<'a> {
         if is_worse { Err(Keep::Headroom) } else { Ok(()) }
     }
 }
+
+/// Whether some group is short of an empty node, so that one may join at any moment.
+pub fn lacks_a_node(shortfalls: &[Shortfall]) -> bool {
+    shortfalls.iter().any(|shortfall| shortfall.nodes > 0)
+}

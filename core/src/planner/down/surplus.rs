@@ -13,7 +13,7 @@ use tidewater_sim::{Checkpoint, Node, NodeId, Pod, Snapshot};
 use super::first_fit::FirstFit;
 use super::rehome::{self, Seats};
 use super::screen::{Candidate, evictees};
-use super::spare_room::SpareRoom;
+use super::spare_room::{SpareRoom, lacks_a_node};
 use crate::names::REMOVAL_TAINT;
 use crate::plan::{Blocker, Keep};
 use crate::planner::chooser::Chooser;
@@ -86,12 +86,15 @@ impl<'a> Surplus<'a> {
     }
 
     /// A draining node still counts as a domain, so a spread pod may have to wait until the Node is gone. That is
-    /// fine, unless the drain waits for the pod, or the Node never goes.
+    /// fine, unless the drain waits for the pod, the Node never goes, or the pod would take a spare node that
+    /// joins meanwhile.
     fn check_drain(&mut self, candidate: &Candidate<'_>) -> Result<(), Keep> {
         let (id, real, lingering) =
             (candidate.id(), self.survey.snapshot, self.nodes_linger.then_some(Blocker::NodesLinger));
         let if_it_waits = |pod: &Pod| candidate.deadlock_without(pod, real).or(lingering.clone());
-        let urgent = evictees(self.survey, id).filter(|pod| pod.has_hard_spread() && if_it_waits(pod).is_some());
+        let would_take_spare = || lacks_a_node(&self.spare_room.shortfalls(&self.snapshot));
+        let urgent = evictees(self.survey, id)
+            .filter(|pod| pod.has_hard_spread() && (if_it_waits(pod).is_some() || would_take_spare()));
         let urgent: Vec<_> = urgent.map(|pod| pod.replacement()).collect();
         if urgent.is_empty() {
             return Ok(());
@@ -103,11 +106,8 @@ impl<'a> Surplus<'a> {
         evictees(self.survey, id).for_each(|pod| self.snapshot.unplace(pod, id));
         let seated = rehome::seat(&mut self.snapshot, urgent, &mut self.chooser, &mut seats);
         self.undo(before, &seats);
-        if let Err(Keep::NoRoom { pod, .. }) = &seated
-            && let Some(blocker) = real.pod(pod).and_then(|pod| if_it_waits(pod))
-        {
-            return Err(Keep::Pod { pod: pod.clone(), blocker });
-        }
-        seated
+        let Err(Keep::NoRoom { pod, .. }) = seated else { return seated };
+        let blocker = real.pod(&pod).and_then(|pod| if_it_waits(pod));
+        Err(blocker.map_or(Keep::Headroom, |blocker| Keep::Pod { pod, blocker }))
     }
 }
