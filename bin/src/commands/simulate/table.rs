@@ -51,10 +51,9 @@ fn parse<T>(
     for record in records {
         let record = record?;
         let row = || {
-            let filled =
-                record.iter().enumerate().filter(|(_, field)| !field.is_empty()).last().map_or(0, |(at, _)| at + 1);
-            let is_whole =
-                filled <= columns.len() && columns.iter().rposition(|name| !name.is_empty()) < Some(record.len());
+            // Spreadsheets pad rows and headers with empty fields.
+            let is_whole = record.iter().skip(columns.len()).all(<[u8]>::is_empty)
+                && columns.iter().skip(record.len()).all(String::is_empty);
             ensure!(is_whole, "it has {} fields, and the header has {}", record.len(), columns.len());
             convert(&Row { columns: &columns, record: &record })
         };

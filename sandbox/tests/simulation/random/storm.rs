@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tidewater_core::names::REMOVAL_TAINT;
+use tidewater_provider::SharedLimit;
 use tidewater_sandbox::Workload;
 use tidewater_sim::wire::{Kind, Node};
 use tidewater_simulated::{Call, Fault};
@@ -105,7 +106,12 @@ impl Storm<'_> {
         let fault = match dice.u32(..18) {
             0..3 => Fault::SoldOut(offering),
             3 => Fault::Misconfigured(offering),
-            4 => Fault::Quota(dice.u32(..6)),
+            4 => match dice.u32(..6) {
+                most @ (2 | 4) => {
+                    Fault::SharedLimit(SharedLimit { name: "a network".into(), groups: vec![group.name], most })
+                }
+                most => Fault::Quota(most),
+            },
             5 => Fault::RateLimited(dice.seconds(1..300)),
             6 => Fault::Outage,
             7 => Fault::Failing(call),
@@ -159,11 +165,10 @@ impl Storm<'_> {
             }
             1 => {
                 for cloud in &self.setup.clouds {
-                    cloud
-                        .instances()
-                        .iter()
-                        .find(|server| server.name == name)
-                        .and_then(|server| cloud.remove(&server.id));
+                    for server in cloud.instances().iter().filter(|server| server.name == name) {
+                        self.rig.referee.note_loss(server);
+                        cloud.remove(&server.id);
+                    }
                 }
                 "is deleted by hand"
             }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tidewater_core::cluster::{Cluster, NodeEdit, Store};
 use tidewater_core::names::{DISPOSABLE, HOSTNAME, REMOVAL_TAINT, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES};
 use tidewater_core::{Event, Settings};
@@ -44,6 +45,8 @@ struct Rules {
     foreign: BTreeSet<String>,
     /// The claims that a pod has given up, by its annotation.
     given_up: BTreeSet<String>,
+    /// When somebody else deleted a server, and of which group.
+    losses: Vec<(Timestamp, String)>,
 }
 
 pub fn is_daemon(pod: &Pod) -> bool {
@@ -191,6 +194,18 @@ impl Referee {
         self.rules().given_up.insert(stateful_set.into());
     }
 
+    pub fn note_loss(&self, server: &Instance) {
+        self.rules().losses.push((self.sandbox.clock().now(), server.group.clone()));
+    }
+
+    /// The group's servers that somebody else deleted after the listing on which this removal rests.
+    fn lost_meanwhile(&self, server: &Instance) -> usize {
+        let begins = |deed: &Deed| matches!(deed, Deed::Edit { node, edit: NodeEdit::BeginRemoval { .. } } if *node == server.name);
+        let began = self.record().deeds.iter().rfind(|(_, deed)| begins(deed)).map(|(at, _)| *at);
+        let is_unseen = |at: Timestamp| began.is_some_and(|began| at + Duration::from_secs(35) > began);
+        self.rules().losses.iter().filter(|(at, group)| *group == server.group && is_unseen(*at)).count()
+    }
+
     fn rules(&self) -> MutexGuard<'_, Rules> {
         self.rules.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -225,7 +240,8 @@ impl Referee {
         let name = instance.name.as_str();
         self.require(!self.is_untouchable(name), || format!("an untouchable server was deleted: {name}"));
         let is_alive = self.sandbox.is_answering(name);
-        let size = self.fleet().iter().filter(|other| other.group == instance.group).count();
+        let size =
+            self.fleet().iter().filter(|other| other.group == instance.group).count() + self.lost_meanwhile(instance);
         let min = self.groups().iter().find(|group| group.name == instance.group).map_or(0, |group| group.min);
         self.sandbox.cluster().with(|store| {
             for volume in pinned_volumes(name, store) {
@@ -233,7 +249,9 @@ impl Referee {
                 let released = claim.is_some_and(|claim| claim.metadata.deletion_timestamp.is_some());
                 self.require(released, || format!("a volume was lost: {} on {name}", volume.metadata.name));
             }
-            let Some(node) = store.get::<Node>(&Key::global(name)).filter(|_| is_alive) else { return };
+            // Until its kubelet has reported again, nobody can know that a silent machine is back.
+            let is_heard = |node: &&Node| is_alive && node.status.conditions.iter().all(|it| it.status != "Unknown");
+            let Some(node) = store.get::<Node>(&Key::global(name)).filter(is_heard) else { return };
             for pod in store.pods_on(name).filter(|pod| !is_daemon(pod) && !pod.status.is_finished()) {
                 self.require(false, || format!("a server was deleted under a pod: {} on {name}", pod.metadata.name));
             }
