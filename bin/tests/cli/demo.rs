@@ -22,6 +22,7 @@ fn the_story_buys_falls_back_consolidates_and_removes_and_is_the_same_every_time
     ] {
         rest = rest.split_once(beat).unwrap_or_else(|| panic!("no {beat:?} in its place:\n{story}")).1;
     }
+    assert!(!story.split_once("A quiet spell").unwrap().1.contains("buy"), "{story}");
     assert_eq!(output_of(&mut tidewater(&["demo"])), story);
 }
 

@@ -82,7 +82,7 @@ impl Consolidator<'_> {
             let longest: Vec<_> =
                 candidates[start..].iter().take(survey.settings.consolidation.max_nodes as usize).collect();
             for proposal in (1..=longest.len()).filter_map(|count| self.try_replacing(&longest[..count], draft)) {
-                if best.as_ref().is_none_or(|(best, _)| proposal.0.saving.hourly > best.saving.hourly) {
+                if best.as_ref().is_none_or(|(best, _)| merit(&proposal.0) > merit(best)) {
                     best = Some(proposal);
                 }
             }
@@ -185,4 +185,9 @@ impl Consolidator<'_> {
 fn price_of_use(candidate: &Candidate<'_>) -> f64 {
     let used = candidate.machine.usage.workloads.bulk().max(1) as f64;
     candidate.member.price.as_ref().map_or(0.0, |price| price.hourly / used)
+}
+
+/// Of moves that save the same but for rounding, the one that disturbs fewest nodes is best.
+fn merit(replacement: &Replacement) -> (i64, Reverse<usize>) {
+    ((replacement.saving.hourly * 1e9).round() as i64, Reverse(replacement.nodes.len()))
 }
