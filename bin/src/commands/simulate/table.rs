@@ -55,6 +55,10 @@ fn parse<T>(
             let is_whole = record.iter().skip(columns.len()).all(<[u8]>::is_empty)
                 && columns.iter().skip(record.len()).all(String::is_empty);
             ensure!(is_whole, "it has {} fields, and the header has {}", record.len(), columns.len());
+            ensure!(
+                !record.iter().any(|field| field.eq_ignore_ascii_case(b"total")),
+                "it is a row of totals: delete it"
+            );
             convert(&Row { columns: &columns, record: &record })
         };
         rows.push(row().with_context(|| format!("line {}", line_of(&record, bytes)))?);
@@ -139,6 +143,7 @@ mod tests {
             ("cpu_milli,gpu,GPU\n5,1,2", "gpu twice"),
             ("cpu_milli,gpu\r\n\r\n5,1\r\n1.500,1", "line 4: cpu_milli is \"1.500\""),
             ("cpu_milli,gpu\n1,500,1", "line 2: it has 3 fields"),
+            ("name,cpu_milli\na,5\nTotal,5", "line 3: it is a row of totals"),
             ("cpu_milli,gpu\n1", "line 2: it has 1 fields"),
         ] {
             assert!(pairs(text).unwrap_err().contains(message), "{text:?}: {:?}", pairs(text));
