@@ -12,14 +12,14 @@ const MACHINES: &str = "cpu_milli,memory_mib,gpu,count,hourly_price\n4000,8192,0
 
 /// Simulates these rows on those machines, in a folder that lasts as long as the first of the pair.
 fn simulate(rows: &str, more: &[&str]) -> (TempDir, Command) {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().expect("there is room for a folder");
     for (name, text) in [
         ("pods.csv", &*[HEADER, rows].concat()),
         ("machines.csv", MACHINES),
         ("patient.toml", "scale_down.unneeded_time = '1h'"),
         ("usual.yaml", "dry_run: false"),
     ] {
-        std::fs::write(folder.path().join(name), text).unwrap();
+        std::fs::write(folder.path().join(name), text).expect("the folder can be written");
     }
     let mut command = tidewater(&["simulate", "pods.csv", "--machines=machines.csv"]);
     command.args(more).current_dir(folder.path());
@@ -27,12 +27,12 @@ fn simulate(rows: &str, more: &[&str]) -> (TempDir, Command) {
 }
 
 fn results(command: &mut Command) -> Vec<Value> {
-    let report: Value = serde_json::from_str(&output_of(command.arg("--json"))).unwrap();
-    report["results"].as_array().unwrap().clone()
+    let report: Value = serde_json::from_str(&output_of(command.arg("--json"))).expect("it is JSON");
+    report["results"].as_array().expect("it has results").clone()
 }
 
 fn assert_near(value: &Value, expected: f64, tolerance: f64) {
-    assert!((value.as_f64().unwrap() - expected).abs() <= tolerance, "{value} is not about {expected}");
+    assert!((value.as_f64().expect("it is a number") - expected).abs() <= tolerance, "{value} is not about {expected}");
 }
 
 #[test]
