@@ -1,9 +1,12 @@
 //! Picking a node for one pod at a time.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::{NodeId, Pod, Probe, Resources, Snapshot};
+
+use crate::planner::headroom;
 
 /// Picks nodes for pods.
 pub trait Chooser {
@@ -25,8 +28,8 @@ pub struct LikeTheScheduler<'a> {
     pub lent: FxHashMap<NodeId, Resources>,
 }
 
-fn emptiness(snapshot: &Snapshot, node: NodeId, probe: &Probe) -> f64 {
-    let (free, whole, asked) = (snapshot.free(node), &snapshot.node(node).allocatable, probe.requests());
+fn emptiness(free: &Resources, whole: &Resources, probe: &Probe) -> f64 {
+    let asked = probe.requests();
     let left = |free: i64, asked: i64, whole: i64| free.saturating_sub(asked) as f64 / whole.max(1) as f64;
     left(free.cpu, asked.cpu, whole.cpu) + left(free.memory, asked.memory, whole.memory)
 }
@@ -35,12 +38,14 @@ impl Chooser for LikeTheScheduler<'_> {
     fn choose(&mut self, snapshot: &Snapshot, _: &Pod, probe: &Arc<Probe>) -> Option<NodeId> {
         let mut best: Option<((bool, bool, f64), NodeId)> = None;
         for &node in self.nodes.iter().filter(|node| snapshot.free(**node).covers(probe.requests())) {
-            let is_vacant = self.lent.get(&node).is_none_or(|lent| {
-                let mut vacant = snapshot.free(node).clone();
-                vacant.sub(lent);
-                vacant.covers(probe.requests())
-            });
-            let score = (is_vacant, !self.shunned.contains(&node), emptiness(snapshot, node, probe));
+            let mut vacant = Cow::Borrowed(snapshot.free(node));
+            self.lent.get(&node).into_iter().for_each(|lent| vacant.to_mut().sub(lent));
+            let score = if vacant.covers(probe.requests()) {
+                (true, !self.shunned.contains(&node), emptiness(&vacant, &snapshot.node(node).allocatable, probe))
+            } else {
+                // Preemption heeds no soft taint, so it may well pick a spare node.
+                (false, headroom::is_empty(snapshot, node), 0.0)
+            };
             if best.is_none_or(|(most, _)| score > most) && snapshot.fits(probe, node) {
                 best = Some((score, node));
             }
