@@ -48,7 +48,9 @@ pub struct Consolidator<'a> {
 /// Whether this plan should look. It does so only while nothing else is changing the fleet.
 pub fn is_time(survey: &Survey<'_>, hosts: &[Host], draft: &mut Draft) -> bool {
     let rules = &survey.settings.consolidation;
-    let is_quiet = draft.plan.is_idle() && survey.situation.removing.is_empty() && hosts.iter().all(Host::works);
+    // Evicted pods would take the room on a new node before the pods that it was bought for.
+    let is_settling = |host: &Host| !host.works() || (host.awaited && host.arrival == Arrival::Recent);
+    let is_quiet = draft.plan.is_idle() && survey.situation.removing.is_empty() && !hosts.iter().any(is_settling);
     if !rules.enabled || !is_quiet || survey.halt.is_some() {
         return false;
     }

@@ -78,14 +78,15 @@ pub fn shrink(market: &Market<'_>, mut outlook: Outlook, draft: &mut Draft) -> V
 fn prepare(survey: &Survey<'_>, outlook: &mut Outlook) {
     outlook.forget_promises(survey);
     outlook.drop_expendables(survey);
-    if outlook.expected.is_empty() {
-        return;
+    if !outlook.expected.is_empty() {
+        let mut chooser = FirstFit::new(&outlook.snapshot, outlook.hosts.iter().map(|host| host.id).collect());
+        for pod in std::mem::take(&mut outlook.expected) {
+            // One that fits nowhere will become pending, and is then scale-up's business.
+            let _ = rehome::seat(&mut outlook.snapshot, vec![pod], &mut chooser, &mut Vec::new());
+        }
     }
-    let mut chooser = FirstFit::new(&outlook.snapshot, outlook.hosts.iter().map(|host| host.id).collect());
-    for pod in std::mem::take(&mut outlook.expected) {
-        // One that fits nowhere will become pending, and is then scale-up's business.
-        let _ = rehome::seat(&mut outlook.snapshot, vec![pod], &mut chooser, &mut Vec::new());
-    }
+    // Scale-up's order depends on which nodes are unneeded, so one plan's verdicts would overturn themselves in the next.
+    outlook.hosts.sort_by_key(|host| host.machine);
 }
 
 impl<'a> Shrinker<'a> {
@@ -183,11 +184,13 @@ impl<'a> Shrinker<'a> {
         Keep::GaveUp { cause, until }
     }
 
-    /// Such a node counts as unneeded again only once it passes, or its soft taint would come and go for ever.
+    /// Such a node counts as unneeded again only once it passes, or its soft taint would come and go for ever. It must
+    /// pass whether or not the nodes that are unneeded now stay so.
     fn rehearse_again(&self, candidate: &Candidate<'_>, draft: &mut Draft) {
         let Outlook { snapshot, hosts, .. } = self.outlook;
-        let shunned = self.shunned(draft.memory.unneeded.keys().filter_map(|name| snapshot.node_id(name)));
-        match rehearse(self.survey, snapshot, hosts, &shunned, &[candidate]) {
+        let unneeded = draft.memory.unneeded.keys().filter_map(|name| snapshot.node_id(name));
+        let pass = |shunned| rehearse(self.survey, snapshot, hosts, &shunned, &[candidate]);
+        match pass(self.shunned(unneeded)).and_then(|_| pass(self.shunned(std::iter::empty()))) {
             Ok(_) => drop(draft.memory.given_up.remove(candidate.member.name)),
             Err(failure) => drop(self.set_aside(candidate, &failure, draft)),
         }

@@ -1,8 +1,8 @@
 //! Judging a removal again, once the node is tainted and once it is drained.
 
-use rustc_hash::FxHashSet;
 use tidewater_sim::NodeId;
 
+use super::marks::has_soft_taint;
 use super::rehearsal::rehearse;
 use super::screen::{self, Candidate, evictees};
 use super::spare_room::SpareRoom;
@@ -70,7 +70,9 @@ fn is_still_unneeded(survey: &Survey<'_>, mut outlook: Outlook, candidate: &Cand
     // Either way of placing the pods shows that there is room.
     match Surplus::new(survey, outlook.snapshot.clone(), homes, &spare_room).remove(candidate) {
         Err(Keep::NoRoom { .. } | Keep::Headroom) => {
-            rehearse(survey, &outlook.snapshot, &outlook.hosts, &FxHashSet::default(), &[candidate]).map(drop)
+            let is_shunned = |node: &NodeId| has_soft_taint(outlook.snapshot.node(*node));
+            let shunned = outlook.hosts.iter().map(|host| host.id).filter(is_shunned).collect();
+            rehearse(survey, &outlook.snapshot, &outlook.hosts, &shunned, &[candidate]).map(drop)
         }
         other => other,
     }

@@ -79,6 +79,14 @@ fn every_seed_holds_every_invariant() {
     assert!(failures.is_empty(), "{} of {count} seeds fail; {advice}\n{}", failures.len(), failures.join("\n"));
 }
 
+/// Rare seeds, beyond those that run by default, in which scale-down's own steps undo each other unless it takes care.
+#[test]
+fn scale_down_comes_to_rest_in_the_rare_seeds() {
+    for seed in [6987, 7960, 9585] {
+        assert_eq!(run(seed).violations, Vec::<String>::new(), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in seeds().take(12) {

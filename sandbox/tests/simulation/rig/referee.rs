@@ -17,6 +17,9 @@ use tidewater_simulated::{Event as CloudEvent, SimulatedCloud};
 
 use super::Record;
 
+/// The longest that the calls between the last look at a Node and its server's deletion take in these runs.
+const LAST_CALLS: Duration = Duration::from_millis(3100);
+
 /// A write that the autoscaler has sent.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Deed {
@@ -257,7 +260,8 @@ impl Referee {
             }
             let attached = store.all::<VolumeAttachment>().any(|attachment| attachment.spec.node_name == name);
             self.require(!attached, || format!("a server was deleted with a volume attached: {name}"));
-            let works = node.status.conditions.iter().any(Condition::holds);
+            let is_known = |it: &Condition| it.last_transition_time.is_none_or(|at| at + LAST_CALLS <= store.now());
+            let works = node.status.conditions.iter().any(|it| it.holds() && is_known(it));
             self.require(!works || size >= min as usize, || format!("a minimum is passed: {name}"));
         });
     }
