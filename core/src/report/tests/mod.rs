@@ -24,6 +24,9 @@ struct Bench {
 
 impl Bench {
     fn run(settings: Settings, test: impl AsyncFnOnce(Self)) {
+        // A log statement that is first reached on a thread without a subscriber may stay off for the other tests too.
+        static SUBSCRIBER: std::sync::Once = std::sync::Once::new();
+        SUBSCRIBER.call_once(|| tracing_subscriber::fmt().with_writer(std::io::sink).init());
         virtual_time::run(START, |clock| async move {
             let (cluster, metrics) = (MemoryCluster::new(clock), Arc::new(Metrics::new(&settings, &[])));
             let (settings, leadership) = (Arc::new(settings), Leadership::unelected());
