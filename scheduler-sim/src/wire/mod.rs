@@ -4,19 +4,39 @@
 //! environment values, commands or foreign annotations. A null reads as an absent field, and enumerations stay text,
 //! so that a newer cluster cannot make decoding fail.
 
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// Declares views: structs whose fields are all public, may be absent or null, and are not written when default.
+///
+/// Each is decoded through a twin whose fields are optional. A hook on every field would be compiled anew for each
+/// field and each format, which is megabytes of code.
 macro_rules! views {
     ($($(#[$about:meta])* struct $name:ident { $($(#[$field_about:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$about])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize)]
+        #[serde(rename_all = "camelCase")]
         pub struct $name {$(
             $(#[$field_about])*
-            #[serde(deserialize_with = "super::nullable", skip_serializing_if = "super::is_default")]
+            #[serde(skip_serializing_if = "super::is_default")]
             pub $field: $type,
         )*}
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            #[inline(never)]
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                #[derive(Default, serde::Deserialize)]
+                #[serde(default, rename_all = "camelCase")]
+                struct Twin { $($(#[$field_about])* $field: Option<$type>,)* }
+
+                let Twin { $($field,)* } = deserializer.deserialize_map(super::FromMap(std::marker::PhantomData))?;
+                Ok(Self { $($field: $field.unwrap_or_default(),)* })
+            }
+        }
     )*};
 }
 
@@ -34,6 +54,21 @@ pub use object::{Kind, Object};
 pub use pod::*;
 pub use selector::*;
 pub use storage::*;
+
+/// Decodes a struct from a map alone. Left to itself, serde also takes a list for the fields in order.
+struct FromMap<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for FromMap<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map))
+    }
+}
 
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())

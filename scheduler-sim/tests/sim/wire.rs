@@ -27,6 +27,12 @@ fn nulls_and_unknown_values_are_tolerated() {
 }
 
 #[test]
+fn a_list_is_not_taken_for_the_fields_in_order() {
+    let error = Kind::Pod.decode(json!({"spec": ["node-1"]})).unwrap_err();
+    assert_eq!(error.to_string(), "invalid type: sequence, expected a map");
+}
+
+#[test]
 fn a_saved_object_reads_back_the_same() {
     let manifests = (0..3).flat_map(|seed| generate::cluster(seed, 30));
     for object in manifests.filter(|it| it["kind"].as_str().and_then(Kind::from_name).is_some()).map(|it| decode(&it)) {
