@@ -176,7 +176,8 @@ impl<'a> Survey<'a> {
             Owner::Cluster(_) => node
                 .and_then(|node| self.snapshot.node(node).provider_id.strip_suffix(&instance.id))
                 .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/')),
-            Owner::Unmarked => node.is_some(),
+            // A cloud controller may delete the Node before the provider has answered that the instance is gone.
+            Owner::Unmarked => node.is_some() || self.situation.removing.contains_key(&instance.name),
         }
     }
 

@@ -40,6 +40,15 @@ fn another_clusters_mark_yields_only_to_a_node_with_the_instances_id() {
 }
 
 #[test]
+fn an_adopted_instance_is_no_stray_when_its_node_goes_before_it() {
+    let mut world = one_node(Owner::Unmarked, "cloud://7");
+    world.situation.removing.insert("pool-7".to_owned(), false);
+    world.delete("pool-7");
+    let plan = world.plan();
+    assert_eq!((plan.fate("pool-7"), plan.notes(NoticeKind::StrayInstance)), (Fate::Leaving, false));
+}
+
+#[test]
 fn other_peoples_instances_are_reported_and_count_for_nothing() {
     for owner in [theirs(), Owner::Unmarked] {
         let mut world = World::new([pool().sized(0, 1)]).with([pending("web", 100)]);
