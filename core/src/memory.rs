@@ -35,6 +35,8 @@ pub struct Memory {
     pub(crate) newcomers: BTreeMap<String, Newcomer>,
     /// Since when each node has been unneeded.
     pub(crate) unneeded: BTreeMap<String, Timestamp>,
+    /// The controllers whose pods each drain evicts, for the drains that may be called off if one is stranded.
+    pub(crate) drains: BTreeMap<String, BTreeSet<Key>>,
     /// Nodes whose removal was given up.
     pub(crate) given_up: BTreeMap<String, GivenUp>,
     /// Since when each Node has been without its instance.
@@ -180,7 +182,7 @@ struct Stored<T> {
 impl Memory {
     /// The text to store. It leaves out what is cheap to lose and changes often.
     pub fn to_stored(&self) -> String {
-        let mut state = Self { sweep: Sweep::default(), ..self.clone() };
+        let mut state = Self { sweep: Sweep::default(), drains: BTreeMap::new(), ..self.clone() };
         if state.loads.iter().map(|load| load.pods.len()).sum::<usize>() > MOST_STORED_PODS {
             state.loads.clear();
         }

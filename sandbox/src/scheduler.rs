@@ -63,7 +63,7 @@ impl Scheduler {
 
     /// Deletes the pods of a lower priority on a node that would then have room, and names that node.
     fn preempt(&mut self, pod: &Pod, probe: &Probe, store: &mut Store) -> Option<SmolStr> {
-        let lesser = |id| self.snapshot.pods_on(id).iter().filter(|other| other.priority() < pod.priority()).cloned();
+        let lesser = |id| self.snapshot.pods_on(id).filter(|other| other.priority() < pod.priority()).cloned();
         let nodes = self.snapshot.nodes().map(|(id, node)| (id, node.name.clone(), Vec::from_iter(lesser(id))));
         let mut options: Vec<_> = nodes.filter(|(.., victims)| !victims.is_empty()).collect();
         options.sort_by_key(|(_, name, victims)| (pod.nominated_node.as_ref() != Some(name), victims.len()));

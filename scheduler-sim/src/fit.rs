@@ -8,9 +8,6 @@ use actix::{Actor, Addr, Handler, Message, MessageResult, SyncArbiter, SyncConte
 use crate::Resources;
 use crate::packing::{Blank, Load, Menu, Packer};
 
-/// Fewer trials of one node are over before another thread has woken.
-const FEWEST_SHORT_TRIALS: usize = 16;
-
 /// A question: what would new nodes of one kind take?
 pub struct Trial {
     /// The kind of node.
@@ -41,6 +38,7 @@ impl Trial {
             fit.value += load.value;
             fit.requests.add(&load.requests);
         };
+        packer.snapshot.topology.set_sealed(true);
         if self.most_nodes == 1 {
             // Refusing the load undoes it, which is much cheaper than a fork.
             packer.fill_new(&self.blank, &mut self.menu, |load| {
@@ -55,14 +53,15 @@ impl Trial {
                 count(&load);
             }
         }
+        packer.snapshot.topology.set_sealed(false);
         fit
     }
 }
 
 /// Runs trials. Every implementation gives the same answers.
 pub trait Fitter {
-    /// Answers each trial, in order, starting each from where `packer` stands.
-    fn run(&self, packer: &Packer, trials: Vec<Trial>) -> Vec<Fit>;
+    /// Answers each trial, in order, starting each from where `packer` stands, and leaves it there.
+    fn run(&self, packer: &mut Packer, trials: Vec<Trial>) -> Vec<Fit>;
 }
 
 /// Runs trials one after the other on the calling thread. It needs no runtime.
@@ -70,26 +69,9 @@ pub trait Fitter {
 pub struct Inline;
 
 impl Fitter for Inline {
-    fn run(&self, packer: &Packer, trials: Vec<Trial>) -> Vec<Fit> {
-        Batch { packer: packer.clone(), trials }.run()
+    fn run(&self, packer: &mut Packer, trials: Vec<Trial>) -> Vec<Fit> {
+        trials.into_iter().map(|trial| trial.run(packer)).collect()
     }
-}
-
-/// Trials that share a fork.
-struct Batch {
-    packer: Packer,
-    trials: Vec<Trial>,
-}
-
-impl Batch {
-    fn run(mut self) -> Vec<Fit> {
-        self.packer.snapshot.topology.seal();
-        self.trials.into_iter().map(|trial| trial.run(&mut self.packer)).collect()
-    }
-}
-
-impl Message for Batch {
-    type Result = Vec<Fit>;
 }
 
 /// Runs trials on a pool of actors, each with a thread of its own, and blocks until all are answered.
@@ -98,7 +80,6 @@ pub struct FitActors(Arc<Pool>);
 
 struct Pool {
     actors: Addr<FitActor>,
-    threads: usize,
     system: System,
 }
 
@@ -111,12 +92,12 @@ impl Drop for Pool {
 impl FitActors {
     /// Starts the pool, which needs no runtime of the caller's and ends with its last handle.
     pub fn start(threads: usize) -> io::Result<Self> {
-        let ((started, pool), threads) = (mpsc::channel(), threads.max(1));
+        let (started, pool) = mpsc::channel();
         // The pool's mailbox is served by a task, which must not share a thread with whoever blocks on it.
         thread::Builder::new().name("fit".to_owned()).spawn(move || {
             let runner = System::new();
-            let actors = runner.block_on(async { SyncArbiter::start(threads, || FitActor) });
-            if started.send(Pool { actors, threads, system: System::current() }).is_ok() {
+            let actors = runner.block_on(async { SyncArbiter::start(threads.max(1), || FitActor) });
+            if started.send(Pool { actors, system: System::current() }).is_ok() {
                 let _ = runner.run();
             }
         })?;
@@ -127,21 +108,21 @@ impl FitActors {
 impl Fitter for FitActors {
     /// # Panics
     /// If a trial did, as it would have on the calling thread.
-    fn run(&self, packer: &Packer, trials: Vec<Trial>) -> Vec<Fit> {
-        // A trial of one node takes less time than a message, so those travel together, or not at all if few.
-        let are_short = trials.iter().all(|trial| trial.most_nodes == 1);
-        if trials.len() < if are_short { FEWEST_SHORT_TRIALS } else { 2 } {
+    fn run(&self, packer: &mut Packer, trials: Vec<Trial>) -> Vec<Fit> {
+        // A trial of one node takes less time than the fork and the message that another thread needs.
+        if trials.iter().filter(|trial| trial.most_nodes > 1).count() < 2 {
             return Inline.run(packer, trials);
         }
-        let batch_size = if are_short { trials.len().div_ceil(self.0.threads) } else { 1 };
-        let mut trials = trials.into_iter().peekable();
-        let batches = std::iter::from_fn(|| {
-            trials.peek()?;
-            Some(Batch { packer: packer.clone(), trials: trials.by_ref().take(batch_size).collect() })
-        });
-        let answers = futures::future::try_join_all(batches.map(|batch| self.0.actors.send(batch)));
-        futures::executor::block_on(answers).expect("a fit actor has panicked").concat()
+        let answers = trials.into_iter().map(|trial| self.0.actors.send(Errand(trial, packer.clone())));
+        futures::executor::block_on(futures::future::try_join_all(answers)).expect("a fit actor has panicked")
     }
+}
+
+/// A trial, and the fork to run it on.
+struct Errand(Trial, Packer);
+
+impl Message for Errand {
+    type Result = Fit;
 }
 
 struct FitActor;
@@ -150,10 +131,10 @@ impl Actor for FitActor {
     type Context = SyncContext<Self>;
 }
 
-impl Handler<Batch> for FitActor {
-    type Result = MessageResult<Batch>;
+impl Handler<Errand> for FitActor {
+    type Result = MessageResult<Errand>;
 
-    fn handle(&mut self, batch: Batch, _: &mut Self::Context) -> Self::Result {
-        MessageResult(batch.run())
+    fn handle(&mut self, Errand(trial, mut fork): Errand, _: &mut Self::Context) -> Self::Result {
+        MessageResult(trial.run(&mut fork))
     }
 }

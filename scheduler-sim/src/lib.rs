@@ -47,5 +47,5 @@ pub use model::pod::{ClaimUse, Owner, Pod};
 pub use probe::Probe;
 pub use rejection::{ClaimProblem, Filter, Mismatch, NoVolume, Rejection, Unmodelled};
 pub use resources::{OtherResources, Resources, human_amount};
-pub use snapshot::{Checkpoint, Snapshot};
+pub use snapshot::{Checkpoint, Requested, Snapshot};
 pub use tidewater_base::{Effect, Quantity, Taint};

@@ -125,6 +125,14 @@ impl Resources {
             && request.other.0.iter().all(|(name, need)| enough(self.get(name), *need))
     }
 
+    /// Whether a sum has reached the end of its range, so that it cannot be undone.
+    #[inline]
+    pub(crate) fn has_saturated(&self) -> bool {
+        let is_extreme = |amount| matches!(amount, i64::MIN | i64::MAX);
+        [self.cpu, self.memory, self.ephemeral, self.pods].into_iter().any(is_extreme)
+            || self.extended().any(|(_, amount)| is_extreme(amount))
+    }
+
     #[inline]
     fn combine(&mut self, other: &Self, operation: impl Fn(i64, i64) -> i64) {
         self.cpu = operation(self.cpu, other.cpu);

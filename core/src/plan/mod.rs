@@ -34,7 +34,7 @@ pub struct Plan {
     pub cleanups: Vec<Cleanup>,
     /// Stopped instances that never joined, whose orders are to be repeated.
     pub resumptions: Vec<crate::InstanceRef>,
-    /// Changes to our taints on nodes that are not being removed.
+    /// Changes to our taints on nodes that stay.
     pub marks: Vec<Mark>,
     /// The consolidation that this plan begins or that is under way.
     pub replacement: Option<Replacement>,
@@ -108,7 +108,7 @@ pub enum MarkChange {
     Unneeded,
     /// Take it off.
     Needed,
-    /// Take off the taint of a removal that nobody is carrying out.
+    /// Call off a removal, or take off the taint of one that nobody is carrying out.
     UndoRemoval,
 }
 

@@ -26,7 +26,9 @@ impl Draft {
         // Only another rehearsal ends the hold on a node that was too tight.
         memory.given_up.retain(|node, it| now < it.until || (it.too_tight && survey.snapshot.node_id(node).is_some()));
         memory.unreplaceable.retain(|_, until| now < *until);
-        Self { plan: Plan { at: now, halt: survey.halt.clone(), ..Plan::default() }, memory }
+        memory.drains.retain(|node, _| survey.situation.removing.contains_key(node));
+        let holds_end = memory.given_up.values().filter(|it| !it.too_tight).map(|it| it.until).min();
+        Self { plan: Plan { at: now, halt: survey.halt.clone(), next_due: holds_end, ..Plan::default() }, memory }
     }
 
     /// Asks for another plan at this time, unless it has passed.

@@ -3,8 +3,6 @@
 use tidewater_provider::Headroom;
 use tidewater_sim::{NodeId, Resources, Snapshot};
 
-use super::usage::is_workload;
-
 pub fn is_kept(headroom: &Headroom) -> bool {
     headroom.nodes > 0 || headroom.slots > 0
 }
@@ -17,7 +15,7 @@ pub fn slots_in(room: &Resources, headroom: &Headroom) -> u32 {
 }
 
 pub fn is_empty(snapshot: &Snapshot, node: NodeId) -> bool {
-    !snapshot.pods_on(node).iter().any(|pod| is_workload(pod))
+    snapshot.requested(node).workloads.pods == 0
 }
 
 /// What a group's nodes lack of its headroom.

@@ -18,6 +18,7 @@ mod lessons;
 mod money;
 mod offers;
 mod outlook;
+mod room;
 mod summary;
 mod survey;
 mod taints;

@@ -9,7 +9,7 @@ use super::headroom;
 use super::offers::Offers;
 use super::survey::{Machine, Member, Survey};
 use super::taints::{CORDON, Meaning};
-use super::usage::{is_expendable, is_workload};
+use super::usage::{ends_soon, is_expendable, is_workload};
 use crate::names::{CORDONED, REMOVAL_TAINT};
 use crate::plan::NodeState;
 
@@ -49,18 +49,20 @@ impl Host {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Outlook {
     pub snapshot: Snapshot,
     /// In the order in which pending pods should try them.
     pub hosts: Vec<Host>,
     /// Pods that buy nothing but will want room, such as the replacements for those on nodes that are going.
     pub expected: Vec<Arc<Pod>>,
+    /// The pods that drains have yet to evict, each with the node on which scale-down has kept room for it.
+    pub displaced: Vec<(Arc<Pod>, NodeId)>,
 }
 
 impl Outlook {
     pub fn project(survey: &Survey<'_>, offers: &Offers<'_>) -> Self {
-        let mut outlook = Self { snapshot: survey.snapshot.clone(), hosts: Vec::new(), expected: Vec::new() };
+        let mut outlook = Self { snapshot: survey.snapshot.clone(), ..Self::default() };
         let up = &survey.settings.scale_up;
         let schedulers = up.compatible_schedulers.iter().chain(&up.bypassed_schedulers).chain(&up.allowed_schedulers);
         outlook.snapshot.set_scheduler_names(schedulers.map(Into::into).collect());
@@ -111,7 +113,7 @@ impl Outlook {
                     && !is_expendable(pod, survey.settings)
                     && is_unreplaced(pod)
             };
-            self.expected.extend(pods.iter().filter(moves).map(|pod| pod.replacement()));
+            self.expected.extend(pods.filter(moves).map(|pod| pod.replacement()));
             return self.snapshot.remove_node(id);
         }
         let member = member.map(|member| &survey.members[member]);
@@ -127,24 +129,17 @@ impl Outlook {
         if let Some(member) = member.filter(|_| is_young) {
             let template = offer.map(|offer| offers[offer].blank.node());
             self.snapshot.replace_node(id, Arc::new(completed(survey, member, node, template)));
-            self.add_missing_daemons(id);
+            add_missing_daemons(&mut self.snapshot, id);
         } else if member.is_some() && has_removal_marks(node) {
             self.snapshot.replace_node(id, Arc::new(without_removal_marks(node)));
+        }
+        if survey.situation.memory.given_up.get(node.name.as_str()).is_some_and(|it| !it.too_tight) {
+            // The room of the pods that an abandoned drain has evicted is back sooner than a new node would be.
+            pods.filter(|pod| ends_soon(pod, survey.now)).for_each(|pod| self.snapshot.unplace(pod, id));
         }
         let pool = member.map(|member| member.pool);
         let awaited = survey.snapshot.nominated_to(&node.name).any(|pod| !is_expendable(pod, survey.settings));
         self.hosts.push(Host { id, machine: Some(number), pool, offer, arrival, awaited });
-    }
-
-    fn add_missing_daemons(&mut self, id: NodeId) {
-        let daemon_set = |pod: &Pod| pod.owner().map(|owner| (pod.key.namespace.clone(), owner.name.clone()));
-        for daemon in self.snapshot.daemon_pods_for(self.snapshot.node(id)) {
-            let runs =
-                self.snapshot.pods_on(id).iter().any(|pod| pod.is_daemon() && daemon_set(pod) == daemon_set(&daemon));
-            if !runs && self.snapshot.free(id).covers(daemon.requests()) {
-                self.snapshot.place(&daemon, id);
-            }
-        }
     }
 
     /// Takes the expendable pods out, since any other pod may push them aside.
@@ -166,12 +161,22 @@ impl Outlook {
     }
 }
 
-/// Whether a node bears the marks of a removal.
-pub fn has_removal_marks(node: &Node) -> bool {
-    node.taints.iter().any(|taint| taint.key == REMOVAL_TAINT) || node.annotations.contains_key(CORDONED)
+/// Keeps room on a node for the DaemonSets whose pods are not there yet.
+pub fn add_missing_daemons(snapshot: &mut Snapshot, id: NodeId) {
+    for daemon in snapshot.daemon_pods_for(snapshot.node(id)) {
+        let runs = snapshot.pods_on(id).any(|pod| pod.is_daemon() && pod.owner_key() == daemon.owner_key());
+        if !runs && snapshot.free(id).covers(daemon.requests()) {
+            snapshot.place(&daemon, id);
+        }
+    }
 }
 
-fn without_removal_marks(node: &Node) -> Node {
+/// Whether a node bears the marks of a removal.
+pub fn has_removal_marks(node: &Node) -> bool {
+    node.has_taint(REMOVAL_TAINT) || node.annotations.contains_key(CORDONED)
+}
+
+pub fn without_removal_marks(node: &Node) -> Node {
     let (mut node, our_cordon) = (node.clone(), node.annotations.contains_key(CORDONED));
     node.taints.retain(|taint| taint.key != REMOVAL_TAINT && !(our_cordon && taint.key == CORDON));
     node.unschedulable &= !our_cordon;

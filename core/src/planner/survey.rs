@@ -350,7 +350,7 @@ impl<'a> Survey<'a> {
     /// The expendable pods that run, each with its node.
     pub fn expendables(&self) -> impl Iterator<Item = (&Arc<Pod>, NodeId)> {
         let hosting = self.machines.iter().filter(|machine| machine.usage.expendables > 0);
-        let pods = hosting.flat_map(|machine| self.snapshot.pods_on(machine.id).iter().map(|pod| (pod, machine.id)));
+        let pods = hosting.flat_map(|machine| self.snapshot.pods_on(machine.id).map(|pod| (pod, machine.id)));
         pods.filter(|(pod, _)| is_workload(pod) && is_expendable(pod, self.settings))
     }
 

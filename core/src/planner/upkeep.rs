@@ -86,7 +86,7 @@ fn follow_node(survey: &Survey<'_>, member: &Member<'_>, id: tidewater_sim::Node
     let undeclared = taints.find(|(_, meaning)| *meaning == Meaning::Undeclared).map(|(taint, _)| taint);
     newcomer.came_up |= node.ready && !survey.meanings(member, node).any(Meaning::passes);
 
-    if survey.snapshot.pods_on(id).iter().any(|pod| super::usage::is_workload(pod)) {
+    if !super::headroom::is_empty(survey.snapshot, id) {
         let seen = newcomer.seen;
         draft.memory.newcomers.remove(&member.key);
         draft.memory.group(&pool.group.name).wasted.take_if(|(_, counted)| seen >= *counted);

@@ -1,10 +1,11 @@
 //! How much of a node its pods ask for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tidewater_provider::GroupOptions;
-use tidewater_sim::{NodeId, Pod, Resources, Snapshot};
+use tidewater_sim::{NodeId, Pod, Requested, Resources, Snapshot};
 
 use crate::Settings;
 use crate::clock::after;
@@ -40,21 +41,24 @@ pub fn has_had_its_time(pod: &Pod, now: Timestamp, node_is_dead: bool) -> bool {
     pod.deleted.is_some_and(|grace_ends| now > after(grace_ends, margin))
 }
 
+/// Whether a workload is terminating, and due to end in about the time that a server takes to boot.
+pub fn ends_soon(pod: &Pod, now: Timestamp) -> bool {
+    let is_due = pod.deleted.is_some_and(|grace_ends| grace_ends <= after(now, Duration::from_mins(1)));
+    is_due && is_workload(pod) && !has_had_its_time(pod, now, false)
+}
+
 impl Usage {
     pub fn of(snapshot: &Snapshot, node: NodeId, settings: &Settings, now: Timestamp) -> Self {
-        let mut usage = Self::default();
-        for pod in snapshot.pods_on(node).iter().filter(|pod| !has_had_its_time(pod, now, false)) {
-            if pod.is_mirror() {
-                usage.mirrors.add(pod.requests());
-            } else if pod.is_daemon() {
-                usage.daemons.add(pod.requests());
-            } else if is_expendable(pod, settings) {
-                usage.expendables += 1;
-            } else {
-                usage.workloads.add(pod.requests());
-            }
+        let (mut requested, mut expendables) = (snapshot.requested(node).clone(), 0);
+        // Only the few nodes on which some pod may not count have their pods read.
+        if requested.terminating > 0 || requested.lowly > 0 || settings.scale_up.expendable_priority_cutoff > 0 {
+            let alive = snapshot.pods_on(node).filter(|pod| !has_had_its_time(pod, now, false));
+            let counts = |pod: &&Arc<Pod>| !is_workload(pod) || !is_expendable(pod, settings);
+            expendables = alive.clone().filter(|pod| !counts(pod)).count() as u32;
+            requested = Requested::by(alive.filter(counts).map(Arc::as_ref));
         }
-        usage
+        let Requested { workloads, daemons, mirrors, .. } = requested;
+        Self { workloads, daemons, mirrors, expendables }
     }
 
     /// How many pods a drain would evict, apart from daemons.

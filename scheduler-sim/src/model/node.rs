@@ -56,6 +56,13 @@ pub struct Node {
     pub simulated: bool,
 }
 
+impl Node {
+    /// Whether it has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+}
+
 impl From<wire::Node> for Node {
     fn from(wire::Node { metadata, spec, status }: wire::Node) -> Self {
         const TROUBLES: [&str; 2] = ["DiskPressure", "NetworkUnavailable"];

@@ -116,6 +116,11 @@ impl Pod {
         self.conduct.owner.as_ref()
     }
 
+    /// The namespace and name of its controller.
+    pub fn owner_key(&self) -> Option<Key> {
+        self.owner().map(|owner| Key::new(self.identity.namespace.clone(), owner.name.clone()))
+    }
+
     /// Its priority.
     pub fn priority(&self) -> i32 {
         self.shape.priority

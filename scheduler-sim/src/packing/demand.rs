@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{HOSTNAME, Load};
+use crate::model::selector::sorted;
 use crate::{NodeId, Pod, Probe, Resources, Snapshot};
 
 /// A class's place in [`Demand::classes`].
@@ -71,8 +72,8 @@ pub struct Demand {
     left: Vec<u32>,
     total: Resources,
     pub(super) shelves: Vec<Shelf>,
-    /// Classes of several pods that may each need a node of their own.
-    pub(super) crowds: Vec<ClassId>,
+    /// Classes of several pods that may each need a node of their own, by ascending millicores, each after those.
+    pub(super) crowds: Vec<(i64, ClassId)>,
 }
 
 impl Demand {
@@ -92,13 +93,14 @@ impl Demand {
             shelves.push(shelf_of(members, &shapes));
         }
         let is_crowd = |class: &Class| class.pods.len() > 1 && class.keeps_apart();
+        let crowds = sorted((0..classes.len()).filter(|id| is_crowd(&classes[*id])).map(|id| (shapes[id].0.cpu, id)));
         Self {
             shapes: shapes.into(),
             values: vec![1.0; classes.len()].into(),
             left: classes.iter().map(|class| class.pods.len() as u32).collect(),
             total,
             shelves,
-            crowds: (0..classes.len()).filter(|id| is_crowd(&classes[*id])).collect(),
+            crowds,
             classes,
         }
     }
@@ -184,6 +186,9 @@ impl Demand {
                 let first_of_size = classes.partition_point(|(cpu, _)| *cpu > request.cpu);
                 if let Some(offset) = classes[first_of_size..].iter().position(|(_, each)| *each as usize == id) {
                     classes.remove(first_of_size + offset);
+                }
+                if let Ok(at) = self.crowds.binary_search(&(request.cpu, id)) {
+                    self.crowds.remove(at);
                 }
             }
         }

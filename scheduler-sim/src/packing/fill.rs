@@ -103,8 +103,9 @@ impl Filling<'_> {
         let nodes_to_come = if self.menu.node_exists { 0.0 } else { demand.total().dominant_share(whole) };
         let is_urgent =
             |class: &ClassId| f64::from(demand.left(*class)) * 2.0 >= nodes_to_come && self.may_take(*class);
-        let mut urgent: Vec<_> = demand.crowds.iter().copied().filter(is_urgent).collect();
-        urgent.sort_by_key(|class| Reverse(demand.left(*class)));
+        let small_enough = demand.crowds.iter().take_while(|(cpu, _)| *cpu <= self.free.cpu.max(0));
+        let mut urgent: Vec<_> = small_enough.map(|(_, class)| *class).filter(is_urgent).collect();
+        urgent.sort_unstable_by_key(|class| (Reverse(demand.left(*class)), *class));
         for class in urgent {
             if self.menu.first != Some(class) {
                 self.place(class);

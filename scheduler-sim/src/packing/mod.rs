@@ -140,17 +140,4 @@ impl Packer {
             }
         }
     }
-
-    /// Offers nodes again to those of these classes that other pods' placements may have opened a way for.
-    pub fn top_up(&mut self, classes: &[ClassId], nodes: impl Iterator<Item = NodeId> + Clone) -> Vec<(NodeId, Load)> {
-        let mut loads = Vec::new();
-        for &class in classes {
-            let example = self.demand.class(class).example();
-            if self.demand.left(class) > 0 && (example.has_hard_spread() || example.has_pod_affinity()) {
-                let roomy = nodes.clone().filter(|node| self.snapshot.free(*node).covers(self.demand.request(class)));
-                loads.extend(self.grant(roomy.map(|node| (node, class, u32::MAX)).collect()));
-            }
-        }
-        loads
-    }
 }

@@ -3,6 +3,8 @@
 mod daemons;
 mod feed;
 mod nodes;
+mod requested;
+mod residents;
 mod simulate;
 
 use std::collections::BTreeMap;
@@ -13,6 +15,7 @@ use smol_str::SmolStr;
 
 use self::daemons::Daemon;
 pub(crate) use self::nodes::{Nodes, Slot};
+pub use self::requested::Requested;
 pub use self::simulate::Checkpoint;
 use self::simulate::Journal;
 use crate::collections::{CowMap, MultiMap};
@@ -87,8 +90,13 @@ impl Snapshot {
 
     /// The pods on a node, placed ones included.
     #[inline]
-    pub fn pods_on(&self, id: NodeId) -> &[Arc<Pod>] {
-        &self.nodes[id].pods
+    pub fn pods_on(&self, id: NodeId) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.nodes[id].pods.iter()
+    }
+
+    /// What the pods on a node ask for, placed ones included.
+    pub fn requested(&self, id: NodeId) -> &Requested {
+        &self.nodes[id].pods.requested
     }
 
     /// What is allocatable and not requested, which may be negative. Nominated pods are not subtracted.

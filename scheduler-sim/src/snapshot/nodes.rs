@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::residents::Residents;
 use crate::collections::{CowMap, CowVec};
 use crate::{Node, NodeId, Pod, Resources};
 
@@ -23,7 +24,7 @@ pub(crate) struct Slot {
     /// A removed node stays readable until its number is taken.
     pub present: bool,
     pub node: Arc<Node>,
-    pub pods: Arc<Vec<Arc<Pod>>>,
+    pub pods: Arc<Residents>,
 }
 
 impl Nodes {
@@ -90,33 +91,22 @@ impl Nodes {
 }
 
 impl Slot {
-    /// Adds a pod so that [`Self::remove`] at the same position restores the order, and the reverse.
+    /// See [`Residents::insert`].
     #[inline]
     pub fn insert(&mut self, position: usize, pod: Arc<Pod>) {
         self.free.sub(pod.requests());
-        let pods = Arc::make_mut(&mut self.pods);
-        let last = pods.len();
-        pods.push(pod);
-        pods.swap(position.min(last), last);
+        Arc::make_mut(&mut self.pods).insert(position, pod);
     }
 
     #[inline]
     pub fn remove(&mut self, position: usize) -> Arc<Pod> {
-        let pod = Arc::make_mut(&mut self.pods).swap_remove(position);
-        // A sum that has saturated cannot be undone by adding.
-        if self.free.iter().any(|(_, amount)| amount == i64::MIN) {
+        let pod = Arc::make_mut(&mut self.pods).remove(position);
+        if self.free.has_saturated() {
             self.recompute_free();
         } else {
             self.free.add(pod.requests());
         }
         pod
-    }
-
-    /// Where this very pod is, or else one of its name.
-    #[inline]
-    pub fn position(&self, pod: &Arc<Pod>) -> Option<usize> {
-        let pods = || self.pods.iter();
-        pods().rposition(|it| Arc::ptr_eq(it, pod)).or_else(|| pods().rposition(|it| it.key == pod.key))
     }
 
     fn recompute_free(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::residents::Residents;
 use crate::collections::CowMap;
 use crate::storage::Assumed;
 use crate::{Key, Node, NodeId, Pod, Snapshot};
@@ -26,7 +27,7 @@ pub(super) struct Journal {
 enum Step {
     Added(NodeId),
     Replaced(NodeId, Arc<Node>),
-    Removed(NodeId, Arc<Node>, Arc<Vec<Arc<Pod>>>),
+    Removed(NodeId, Arc<Node>, Arc<Residents>),
     Placed(NodeId, Arc<Pod>),
     Unplaced(NodeId, Arc<Pod>, usize),
 }
@@ -171,7 +172,7 @@ impl Snapshot {
 
     #[inline]
     pub(super) fn detach(&mut self, pod: &Arc<Pod>, id: NodeId) -> Option<(Arc<Pod>, usize)> {
-        let position = self.nodes[id].position(pod)?;
+        let position = self.nodes[id].pods.position(pod)?;
         let pod = self.nodes[id].remove(position);
         self.count_pod(&pod, id, -1);
         Some((pod, position))
@@ -183,7 +184,7 @@ impl Snapshot {
     }
 
     /// Removes a node, and returns the pods that it had.
-    pub(super) fn extract_node(&mut self, id: NodeId) -> Arc<Vec<Arc<Pod>>> {
+    pub(super) fn extract_node(&mut self, id: NodeId) -> Arc<Residents> {
         let pods = std::mem::take(&mut self.nodes[id].pods);
         pods.iter().for_each(|pod| self.count_pod(pod, id, -1));
         self.topology.leave(id, &self.nodes[id].node);

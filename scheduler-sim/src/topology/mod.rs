@@ -99,9 +99,10 @@ impl Topology {
         Self { namespaces: self.namespaces.clone(), ..Self::default() }
     }
 
-    /// Stops keeping what only new counters need, which is most of what a fork has to copy to place a pod.
-    pub fn seal(&mut self) {
-        self.sealed = true;
+    /// Stops keeping what only new counters need, which is most of what a fork has to copy to place a pod. Before
+    /// the seal is lifted, every pod must be back where it was.
+    pub fn set_sealed(&mut self, sealed: bool) {
+        self.sealed = sealed;
     }
 
     /// How many entries a rebuild would drop.

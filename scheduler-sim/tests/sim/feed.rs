@@ -51,9 +51,9 @@ fn a_pod_waits_for_its_node_and_ends_with_its_phase() {
     let mut snapshot = cluster([pod("web").on("a"), node("a")]);
     snapshot.delete(Kind::Node, &Key::global("a"));
     snapshot.apply(decode(&node("a")));
-    assert_eq!(snapshot.pods_on(snapshot.id("a")).len(), 1);
+    assert_eq!(snapshot.pods_on(snapshot.id("a")).count(), 1);
     assert!(snapshot.apply(decode(&pod("web").on("a").with("status.phase", "Succeeded"))));
-    assert!(snapshot.pods_on(snapshot.id("a")).is_empty() && snapshot.pod(&key("web")).is_none());
+    assert!(snapshot.pods_on(snapshot.id("a")).next().is_none() && snapshot.pod(&key("web")).is_none());
 }
 
 #[test]

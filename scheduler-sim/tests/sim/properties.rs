@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use tidewater_sim::wire::{self, Kind, Object};
-use tidewater_sim::{Checkpoint, Filter, Key, Node, Pod, Probe, Resources, Snapshot};
+use tidewater_sim::{Checkpoint, Filter, Key, Node, Pod, Probe, Requested, Resources, Snapshot};
 
 use crate::build::decode;
 use crate::generate;
@@ -42,8 +42,9 @@ type View = BTreeMap<String, (Resources, Vec<Key>, Vec<Vec<Filter>>)>;
 
 fn view(snapshot: &Snapshot, probes: &[Arc<Probe>]) -> View {
     let of_node = |(id, node): (_, &Node)| {
-        let mut pods: Vec<_> = snapshot.pods_on(id).iter().map(|pod| pod.key.clone()).collect();
+        let mut pods: Vec<_> = snapshot.pods_on(id).map(|pod| pod.key.clone()).collect();
         pods.sort();
+        assert_eq!(*snapshot.requested(id), Requested::by(snapshot.pods_on(id).map(Arc::as_ref)));
         let filters = |probe: &Arc<Probe>| {
             let rejections = snapshot.rejections(probe, id);
             assert_eq!(snapshot.check(probe, id).err().as_ref(), rejections.first());
@@ -108,7 +109,7 @@ impl Simulation {
                 self.snapshot.place(&pod, id);
             }
             7 | 8 => {
-                if let Some(pod) = self.rng.choice(self.snapshot.pods_on(id).to_vec()) {
+                if let Some(pod) = self.rng.choice(self.snapshot.pods_on(id).cloned().collect::<Vec<_>>()) {
                     self.objects.remove(&(Kind::Pod, pod.key.clone()));
                     self.snapshot.unplace(&pod, id);
                 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Orchestrator, Outcome};
 use crate::actors::provider::Launch;
-use crate::actors::removal::{Job, Remover};
+use crate::actors::removal::{Halt, Job, Remover};
 use crate::clock::between;
 use crate::cluster::{NodeEdit, Permission};
 use crate::plan::{Cleanup, CleanupCause, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
@@ -112,6 +112,9 @@ impl Orchestrator {
     }
 
     fn mark(&mut self, Mark { node, change }: &Mark, context: &mut Context<Self>) {
+        if let Some((_, remover)) = self.removals.get(node).filter(|_| *change == MarkChange::UndoRemoval) {
+            return remover.do_send(Halt::CallOff("the scheduler has found no other node for one of its pods"));
+        }
         if self.marks.contains_key(node) {
             return;
         }

@@ -306,7 +306,8 @@ impl Orchestrator {
     }
 
     fn call_off_removals(&self) {
-        self.removals.values().for_each(|(_, remover)| remover.do_send(HaltRemoval::CallOff));
+        let cause = self.shared.may_act().err().unwrap_or("the removal was called off");
+        self.removals.values().for_each(|(_, remover)| remover.do_send(HaltRemoval::CallOff(cause)));
     }
 }
 

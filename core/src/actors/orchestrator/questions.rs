@@ -24,8 +24,8 @@ impl Handler<LookAgain> for Orchestrator {
 
     fn handle(&mut self, LookAgain { look, removal, node, pods }: LookAgain, _: &mut Context<Self>) -> Self::Result {
         let mut snapshot = self.view.snapshot.clone();
-        let known = self.view.snapshot.node_id(&removal.node).map_or(&[][..], |id| self.view.snapshot.pods_on(id));
-        for pod in known {
+        let known = self.view.snapshot.node_id(&removal.node);
+        for pod in known.into_iter().flat_map(|id| self.view.snapshot.pods_on(id)) {
             snapshot.delete(Kind::Pod, &pod.key);
         }
         snapshot.apply(Object::Node(Box::new(node)));

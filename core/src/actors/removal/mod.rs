@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
 use tidewater_provider::Instance;
 use tidewater_sim::wire;
-use tokio::sync::Notify;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use self::drain::Drain;
@@ -55,14 +55,14 @@ pub struct Job {
 }
 
 pub struct Remover {
-    called_off: Arc<Notify>,
+    call_off: Option<oneshot::Sender<&'static str>>,
     /// Whom to tell if the actor dies before it has reported.
     unreported: Option<(Addr<Orchestrator>, Removal)>,
 }
 
 pub enum Halt {
-    /// Undo the removal, unless the instance is already being terminated.
-    CallOff,
+    /// Undo the removal for this cause, unless the instance is already being terminated.
+    CallOff(&'static str),
     /// Stop where it is.
     Now,
 }
@@ -71,10 +71,10 @@ message!(Halt => ());
 impl Remover {
     pub fn start(job: Job) -> Addr<Self> {
         Self::create(|context| {
+            let (call_off, called_off) = oneshot::channel();
             let remover =
-                Self { called_off: Arc::default(), unreported: Some((job.orchestrator.clone(), job.removal.clone())) };
-            let called_off = remover.called_off.clone();
-            context.spawn(async move { job.run(&called_off).await }.into_actor(&remover).map(
+                Self { call_off: Some(call_off), unreported: Some((job.orchestrator.clone(), job.removal.clone())) };
+            context.spawn(async move { job.run(called_off).await }.into_actor(&remover).map(
                 |result, remover, context| {
                     remover.report(result);
                     context.stop();
@@ -106,17 +106,17 @@ impl Handler<Halt> for Remover {
 
     fn handle(&mut self, halt: Halt, context: &mut Context<Self>) {
         match halt {
-            Halt::CallOff => self.called_off.notify_one(),
+            Halt::CallOff(cause) => drop(self.call_off.take().map(|call_off| call_off.send(cause))),
             Halt::Now => context.stop(),
         }
     }
 }
 
 impl Job {
-    async fn run(&self, called_off: &Notify) -> Result<(), Abort> {
+    async fn run(&self, called_off: oneshot::Receiver<&'static str>) -> Result<(), Abort> {
         let emptied = tokio::select! {
             biased;
-            () = called_off.notified() => Err(Abort::needed(self.shared.may_act().err().unwrap_or("the removal was called off"))),
+            Ok(cause) = called_off => Err(Abort::needed(cause)),
             emptied = self.empty_node() => emptied,
         };
         let result = match emptied {

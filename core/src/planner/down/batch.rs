@@ -1,5 +1,7 @@
 //! The removals that begin with this plan.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::{Key, NodeId};
 
@@ -46,7 +48,7 @@ impl<'a> Batch<'a> {
             return Err(Refusal::Wait(Wait::Turn));
         }
         let leaving: Vec<_> = self.members.iter().map(|(member, _)| *member).chain([candidate]).collect();
-        match rehearse(self.survey, &self.outlook.snapshot, &self.outlook.hosts, self.shunned, &leaving) {
+        match rehearse(self.survey, self.outlook, self.shunned, &leaving) {
             Ok(seats) => self.seats = seats,
             Err(keep) => {
                 self.failed_rehearsals += 1;
@@ -68,6 +70,15 @@ impl<'a> Batch<'a> {
         removing.len() + self.members.len() < down.max_parallel_removals as usize
             && (candidate.is_empty() || drains < down.max_parallel_drains as usize)
             && self.failed_rehearsals < MOST_FAILED_REHEARSALS
+    }
+
+    /// The removals that may yet be called off for want of room, each with the controllers of its pods. Not one that
+    /// deletes claims: its pods are meant to wait for that.
+    pub fn drains(&self) -> impl Iterator<Item = (String, BTreeSet<Key>)> {
+        let plain =
+            self.members.iter().filter(|(it, cause)| *cause == RemovalCause::Underused && it.releases.is_empty());
+        let controllers = |node| evictees(self.survey, node).filter_map(|pod| pod.owner_key()).collect();
+        plain.map(move |(candidate, _)| (candidate.node.name.to_string(), controllers(candidate.id())))
     }
 
     pub fn into_removals(self) -> Vec<Removal> {

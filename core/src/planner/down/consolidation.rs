@@ -21,7 +21,7 @@ use crate::plan::{Purchase, Replacement};
 use crate::planner::draft::Draft;
 use crate::planner::ledger::Floor;
 use crate::planner::money::paid_until;
-use crate::planner::outlook::{Arrival, Host};
+use crate::planner::outlook::{Arrival, Host, Outlook};
 use crate::planner::survey::Survey;
 use crate::planner::up::{Basket, Market, buy_replacements};
 
@@ -175,7 +175,7 @@ impl Consolidator<'_> {
         let mut surplus = Surplus::new(survey, snapshot.clone(), homes, &spare_room);
         surplus.floor = floor;
         old.iter().all(|old| surplus.remove(old).is_ok())
-            && rehearse(survey, &snapshot, &hosts, self.shunned, old).is_ok()
+            && rehearse(survey, &Outlook { snapshot, hosts, ..Outlook::default() }, self.shunned, old).is_ok()
     }
 
     fn may_take_pods(&self, node: NodeId, old: &[&Candidate<'_>]) -> bool {

@@ -1,4 +1,4 @@
-//! Choosing the first node in a fixed order that fits, without scanning the full ones.
+//! Choosing the first node in a fixed order that fits.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use tidewater_sim::{NodeId, Pod, Probe, Resources, Snapshot};
 
 use crate::planner::chooser::Chooser;
+use crate::planner::room::RoomIndex;
 
 /// After this many searches in vain a class is taken to fit nowhere, so that thousands of nodes that each hold one such
 /// pod do not each search all the others. That can only keep a node.
@@ -14,17 +15,11 @@ const MOST_MISSES: u32 = 16;
 /// More than a cluster has control-plane nodes.
 const NEAR_MISSES: usize = 6;
 
-/// Free millicores, bytes of memory and pod slots.
-type Room = [i64; 3];
-
-const CLOSED: Room = [-1; 3];
-
 pub struct FirstFit {
     nodes: Vec<NodeId>,
     /// Each node's place, by its index.
     places: Vec<Option<usize>>,
-    /// A binary tree of maxima, whose second half is the nodes.
-    most: Vec<Room>,
+    room: RoomIndex,
     /// By the probe's address, which the entry keeps alive.
     searches: FxHashMap<*const Probe, Search>,
 }
@@ -36,74 +31,30 @@ struct Search {
     misses: u32,
 }
 
-fn room(resources: &Resources) -> Room {
-    [resources.cpu, resources.memory, resources.pods].map(|amount| amount.max(0))
-}
-
 impl FirstFit {
     pub fn new(snapshot: &Snapshot, nodes: Vec<NodeId>) -> Self {
-        let leaves = nodes.len().next_power_of_two();
-        let (mut most, mut places) = (vec![CLOSED; 2 * leaves], vec![None; snapshot.node_id_limit()]);
+        let (mut room, mut places) = (RoomIndex::default(), vec![None; snapshot.node_id_limit()]);
         for (place, node) in nodes.iter().enumerate() {
-            most[leaves + place] = room(snapshot.free(*node));
+            room.push(snapshot.free(*node));
             places[node.index()] = Some(place);
         }
-        let mut chooser = Self { nodes, places, most, searches: FxHashMap::default() };
-        for branch in (1..leaves).rev() {
-            chooser.sum_up(branch);
-        }
-        chooser
+        Self { nodes, places, room, searches: FxHashMap::default() }
     }
 
     /// Offers a node no more, until it is refreshed.
     pub fn close(&mut self, node: NodeId) {
-        self.set(node, CLOSED);
-    }
-
-    fn set(&mut self, node: NodeId, room: Room) {
-        let Some(place) = self.places.get(node.index()).copied().flatten() else { return };
-        let mut at = self.most.len() / 2 + place;
-        self.most[at] = room;
-        while at > 1 && self.sum_up(at / 2) {
-            at /= 2;
+        if let Some(place) = self.place_of(node) {
+            self.room.close(place);
         }
     }
 
-    /// Returns whether the branch has changed.
-    fn sum_up(&mut self, branch: usize) -> bool {
-        let most = std::array::from_fn(|part| self.most[2 * branch][part].max(self.most[2 * branch + 1][part]));
-        std::mem::replace(&mut self.most[branch], most) != most
-    }
-
-    /// The first place from `from` on that has the room.
-    fn next_with(&self, needed: Room, from: usize) -> Option<usize> {
-        let leaves = self.most.len() / 2;
-        let mut at = Some(leaves + from).filter(|_| from < leaves)?;
-        loop {
-            if (0..3).all(|part| self.most[at][part] >= needed[part]) {
-                if at >= leaves {
-                    return Some(at - leaves);
-                }
-                at *= 2;
-            } else {
-                // On to the next subtree to the right.
-                at = (at + 1) >> (at + 1).trailing_zeros();
-                if at == 1 {
-                    return None;
-                }
-            }
-        }
+    fn place_of(&self, node: NodeId) -> Option<usize> {
+        *self.places.get(node.index())?
     }
 
     fn search(&self, snapshot: &Snapshot, probe: &Probe, places: Range<usize>) -> Option<usize> {
-        let (needed, mut from) = (room(probe.requests()), places.start);
-        loop {
-            let place = self.next_with(needed, from).filter(|place| *place < places.end)?;
-            if snapshot.fits(probe, self.nodes[place]) {
-                return Some(place);
-            }
-            from = place + 1;
-        }
+        let mut roomy = self.room.covering(probe.requests(), places.start).take_while(|place| *place < places.end);
+        roomy.find(|place| snapshot.fits(probe, self.nodes[*place]))
     }
 }
 
@@ -124,14 +75,13 @@ impl Chooser for FirstFit {
     }
 
     fn refresh(&mut self, snapshot: &Snapshot, node: NodeId) {
-        self.set(node, room(snapshot.free(node)));
+        if let Some(place) = self.place_of(node) {
+            self.room.set(place, snapshot.free(node));
+        }
     }
 
     fn near_misses(&self, _: &Snapshot, probe: &Probe) -> Vec<NodeId> {
-        let first_few = |needed: Room| {
-            std::iter::successors(self.next_with(needed, 0), move |place| self.next_with(needed, place + 1))
-                .take(NEAR_MISSES)
-        };
-        first_few(room(probe.requests())).chain(first_few([0; 3])).map(|place| self.nodes[place]).collect()
+        let first_few = |request: &Resources| self.room.covering(request, 0).take(NEAR_MISSES);
+        first_few(probe.requests()).chain(first_few(&Resources::default())).map(|place| self.nodes[place]).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! Keeping the unneeded timers, and our taints, in step with the nodes' fates.
 
 use rustc_hash::FxHashSet;
-use tidewater_sim::{Node, NodeId};
+use tidewater_sim::NodeId;
 
 use crate::names::CANDIDATE_TAINT;
 use crate::plan::{Fate, Halt, Keep, Mark, MarkChange, NodeState};
@@ -20,10 +20,6 @@ pub fn is_passing(keep: &Keep, survey: &Survey<'_>) -> bool {
         Keep::Unmanaged => survey.situation.accounts.iter().any(|account| account.inventory.is_none()),
         _ => false,
     }
-}
-
-pub fn has_soft_taint(node: &Node) -> bool {
-    node.taints.iter().any(|taint| taint.key == CANDIDATE_TAINT)
 }
 
 /// `spares` get the soft taint too, so that only pods with nowhere else to go take the headroom.
@@ -46,7 +42,7 @@ pub fn update(survey: &Survey<'_>, fates: &[Fate], spares: &FxHashSet<NodeId>, d
         if machine.member.is_none() || machine.state == NodeState::Leaving || matches!(fate, Fate::Removed(_)) {
             continue;
         }
-        let change = match (is_shunned, has_soft_taint(node)) {
+        let change = match (is_shunned, node.has_taint(CANDIDATE_TAINT)) {
             _ if has_removal_marks(node) => MarkChange::UndoRemoval,
             _ if survey.halt.is_some() => continue,
             (true, false) => MarkChange::Unneeded,

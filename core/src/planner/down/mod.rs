@@ -39,6 +39,9 @@ use crate::clock::after;
 use crate::memory::GivenUp;
 use crate::plan::{Blocker, Fate, Keep, NodeState, RemovalCause, Wait};
 
+/// The share of a node's room that one eviction is taken to be worth.
+const EVICTION_COST: f64 = 0.05;
+
 struct Shrinker<'a> {
     market: &'a Market<'a>,
     survey: &'a Survey<'a>,
@@ -62,7 +65,8 @@ pub fn shrink(market: &Market<'_>, mut outlook: Outlook, draft: &mut Draft) -> V
     shrinker.set_spares_aside(&spare_room);
     let line = shrinker.line_up(draft);
     let mut surplus = Surplus::new(survey, outlook.snapshot.clone(), shrinker.homes(&line), &spare_room);
-    let unneeded = shrinker.find_unneeded(line, &mut surplus);
+    let mut unneeded = shrinker.find_unneeded(line, &mut surplus);
+    unneeded.sort_by_cached_key(|candidate| shrinker.turn(candidate));
     shrinker.schedule(&unneeded, draft);
     match &shrinker.replacing {
         Some(replacing) => replacing.call_off_if_stuck(survey, &shrinker.fates, draft),
@@ -82,8 +86,9 @@ fn prepare(survey: &Survey<'_>, outlook: &mut Outlook) {
         let mut chooser = FirstFit::new(&outlook.snapshot, outlook.hosts.iter().map(|host| host.id).collect());
         for pod in std::mem::take(&mut outlook.expected) {
             // One that fits nowhere will become pending, and is then scale-up's business.
-            let _ = rehome::seat(&mut outlook.snapshot, vec![pod], &mut chooser, &mut Vec::new());
+            let _ = rehome::seat(&mut outlook.snapshot, vec![pod], &mut chooser, &mut outlook.displaced);
         }
+        outlook.displaced.retain(|(pod, _)| survey.snapshot.pod(&pod.key).is_some_and(|real| real.node_name.is_some()));
     }
     // Scale-up's order depends on which nodes are unneeded, so one plan's verdicts would overturn themselves in the next.
     outlook.hosts.sort_by_key(|host| host.machine);
@@ -187,23 +192,37 @@ impl<'a> Shrinker<'a> {
     /// Such a node counts as unneeded again only once it passes, or its soft taint would come and go for ever. It must
     /// pass whether or not the nodes that are unneeded now stay so.
     fn rehearse_again(&self, candidate: &Candidate<'_>, draft: &mut Draft) {
-        let Outlook { snapshot, hosts, .. } = self.outlook;
-        let unneeded = draft.memory.unneeded.keys().filter_map(|name| snapshot.node_id(name));
-        let pass = |shunned| rehearse(self.survey, snapshot, hosts, &shunned, &[candidate]);
-        match pass(self.shunned(unneeded)).and_then(|_| pass(self.shunned(std::iter::empty()))) {
-            Ok(_) => drop(draft.memory.given_up.remove(candidate.member.name)),
+        let unneeded = draft.memory.unneeded.keys().filter_map(|name| self.outlook.snapshot.node_id(name));
+        let mut cases = vec![self.shunned(unneeded), self.shunned(std::iter::empty())];
+        cases.dedup();
+        match cases.iter().try_for_each(|shunned| rehearse(self.survey, self.outlook, shunned, &[candidate]).map(drop))
+        {
+            Ok(()) => drop(draft.memory.given_up.remove(candidate.member.name)),
             Err(failure) => drop(self.set_aside(candidate, &failure, draft)),
         }
     }
 
-    /// Dear and empty nodes go first. One that is unneeded already has a head start, so that the choice is steady.
-    fn urgency(&self, candidate: &Candidate<'_>) -> f64 {
+    /// Its hourly price, where prices compare.
+    fn weight(&self, candidate: &Candidate<'_>) -> f64 {
         let offers = self.market.offers;
         let price = candidate.member.price.as_ref().filter(|_| offers.comparable).map(|price| price.hourly);
-        let weight = price.or(offers.of_member(candidate.member).map(|offer| offers.weight(offer))).unwrap_or(1.0);
-        let used = candidate.machine.usage.workloads.dominant_share(&candidate.node.allocatable);
+        price.or(offers.of_member(candidate.member).map(|offer| offers.weight(offer))).unwrap_or(1.0)
+    }
+
+    /// Which nodes to do without: those that save most for the room and the evictions that they take. One that is
+    /// unneeded already has a head start, so that the choice is steady.
+    fn urgency(&self, candidate: &Candidate<'_>) -> f64 {
+        let usage = &candidate.machine.usage;
+        let used = usage.workloads.dominant_share(&candidate.node.allocatable);
         let head_start = if self.unneeded_since(candidate.member).is_some() { 1.5 } else { 1.0 };
-        weight * head_start / (used + 0.1)
+        self.weight(candidate) * head_start / (0.1 + used + EVICTION_COST * f64::from(usage.pods()))
+    }
+
+    /// In which order the unneeded nodes go: the dearest first. Among equals the large pods move first, before the
+    /// scheduler has spread the small ones over all the room.
+    fn turn(&self, candidate: &Candidate<'_>) -> impl Ord + use<> {
+        let ease = (self.weight(candidate).to_bits(), candidate.is_empty(), candidate.largest_pod);
+        (!self.is_replaced(&candidate.node.name), candidate.is_ready(), Reverse(ease))
     }
 
     fn unneeded_since(&self, member: &Member<'_>) -> Option<Timestamp> {
@@ -248,6 +267,7 @@ impl<'a> Shrinker<'a> {
                 }
             };
         }
+        draft.memory.drains.extend(batch.drains());
         draft.plan.removals = batch.into_removals();
     }
 

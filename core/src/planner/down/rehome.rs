@@ -14,7 +14,7 @@ pub type Seats = Vec<(Arc<Pod>, NodeId)>;
 
 /// Stand-ins for the pods that would replace those on a node.
 pub fn replacements(snapshot: &Snapshot, node: NodeId) -> impl Iterator<Item = Arc<Pod>> + '_ {
-    snapshot.pods_on(node).iter().filter(|pod| pod.deleted.is_none() && is_workload(pod)).map(|pod| pod.stand_in())
+    snapshot.pods_on(node).filter(|pod| pod.deleted.is_none() && is_workload(pod)).map(|pod| pod.stand_in())
 }
 
 /// Takes nodes out of a snapshot, and returns the replacements for their pods, smallest first.

@@ -22,6 +22,8 @@ pub struct Candidate<'a> {
     pub releases: Vec<ClaimRelease>,
     /// The budgets that its evictions draw on, each with how many.
     pub budgets: Vec<(&'a Budget, i32)>,
+    /// The [bulk](tidewater_sim::Resources::bulk) of the largest pod that it would evict.
+    pub largest_pod: i64,
     /// A pod that has to finish first.
     unfinished: Option<&'a Key>,
 }
@@ -85,23 +87,34 @@ pub fn standing<'a>(survey: &'a Survey<'a>, machine: &Machine) -> Result<&'a Mem
 
 /// The pods that a drain would evict.
 pub fn evictees<'a>(survey: &'a Survey<'_>, id: NodeId) -> impl Iterator<Item = &'a Arc<Pod>> {
-    survey.snapshot.pods_on(id).iter().filter(|pod| pod.deleted.is_none() && is_workload(pod))
+    survey.snapshot.pods_on(id).filter(|pod| pod.deleted.is_none() && is_workload(pod))
 }
 
 /// The rules for a node's pods and volumes.
 pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a>) -> Result<Candidate<'a>, Keep> {
     let machine = &survey.machines[number];
     let node = survey.snapshot.node(machine.id);
-    let mut candidate =
-        Candidate { number, machine, member, node, releases: Vec::new(), budgets: Vec::new(), unfinished: None };
+    let mut candidate = Candidate {
+        number,
+        machine,
+        member,
+        node,
+        releases: Vec::new(),
+        budgets: Vec::new(),
+        largest_pod: 0,
+        unfinished: None,
+    };
     let rules = evictions::Rules::new(survey, machine.state == NodeState::Ready);
-    for pod in evictees(survey, machine.id) {
+    // Gathered in a tight loop, the pods come from memory side by side and not one after the other.
+    let pods: Vec<_> = evictees(survey, machine.id).collect();
+    for &pod in &pods {
         let keep = |blocker| Keep::Pod { pod: pod.key.clone(), blocker };
         if pod.annotation(SAFE_TO_EVICT) == Some("on-completion") {
             candidate.unfinished = Some(&pod.key);
             continue;
         }
         rules.allow(pod).map_err(keep)?;
+        candidate.largest_pod = candidate.largest_pod.max(pod.requests().bulk());
         if let Some(budget) = evictions::budget_drawn_on(survey.snapshot, pod).map_err(keep)? {
             match candidate.budgets.iter_mut().find(|(known, _)| std::ptr::eq(*known, budget)) {
                 Some((_, needed)) => *needed += 1,
@@ -110,7 +123,7 @@ pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a
         }
     }
     candidate.releases = volumes::releases(survey, node)?;
-    for pod in evictees(survey, machine.id) {
+    for pod in pods {
         if let Some(blocker) = candidate.deadlock_without(pod, survey.snapshot)
             && (pod.owner().is_none() || is_expendable(pod, survey.settings) || candidate.releases_claim_of(pod))
         {

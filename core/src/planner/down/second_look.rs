@@ -2,12 +2,12 @@
 
 use tidewater_sim::NodeId;
 
-use super::marks::has_soft_taint;
 use super::rehearsal::rehearse;
 use super::screen::{self, Candidate, evictees};
 use super::spare_room::SpareRoom;
 use super::surplus::Surplus;
 use super::volumes;
+use crate::names::CANDIDATE_TAINT;
 use crate::plan::{Keep, NodeState, Removal, RemovalCause};
 use crate::planner::outlook::Outlook;
 use crate::planner::survey::{Member, Survey};
@@ -31,7 +31,7 @@ fn identify<'a>(survey: &'a Survey<'a>, removal: &Removal) -> Result<(NodeId, us
 pub fn confirm_emptied(survey: &Survey<'_>, removal: &Removal) -> Result<(), String> {
     let (id, ..) = identify(survey, removal)?;
     let is_dead = removal.cause == RemovalCause::Unready;
-    let mut pods = survey.snapshot.pods_on(id).iter();
+    let mut pods = survey.snapshot.pods_on(id);
     if let Some(pod) = pods.find(|pod| is_workload(pod) && !has_had_its_time(pod, survey.now, is_dead)) {
         return Err(format!("pod {} has landed on it", pod.key));
     }
@@ -70,9 +70,9 @@ fn is_still_unneeded(survey: &Survey<'_>, mut outlook: Outlook, candidate: &Cand
     // Either way of placing the pods shows that there is room.
     match Surplus::new(survey, outlook.snapshot.clone(), homes, &spare_room).remove(candidate) {
         Err(Keep::NoRoom { .. } | Keep::Headroom) => {
-            let is_shunned = |node: &NodeId| has_soft_taint(outlook.snapshot.node(*node));
+            let is_shunned = |node: &NodeId| outlook.snapshot.node(*node).has_taint(CANDIDATE_TAINT);
             let shunned = outlook.hosts.iter().map(|host| host.id).filter(is_shunned).collect();
-            rehearse(survey, &outlook.snapshot, &outlook.hosts, &shunned, &[candidate]).map(drop)
+            rehearse(survey, &outlook, &shunned, &[candidate]).map(drop)
         }
         other => other,
     }

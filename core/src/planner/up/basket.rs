@@ -10,6 +10,7 @@ use super::Market;
 use crate::plan::{Purchase, PurchaseCause};
 use crate::planner::ledger::Ceiling;
 use crate::planner::outlook::{Arrival, Host, Outlook};
+use crate::planner::room::RoomIndex;
 
 /// A node that this plan buys.
 #[derive(Clone, Copy)]
@@ -29,6 +30,8 @@ pub struct Basket<'a> {
     /// What the next purchases are for.
     pub cause: PurchaseCause,
     loads: FxHashMap<NodeId, Load>,
+    /// For the first hosts, no less than their free room. It is brought up to date as it is read.
+    room: RoomIndex,
 }
 
 impl<'a> Basket<'a> {
@@ -41,6 +44,7 @@ impl<'a> Basket<'a> {
             bought: Vec::new(),
             cause: PurchaseCause::Pods,
             loads: FxHashMap::default(),
+            room: RoomIndex::default(),
         }
     }
 
@@ -57,10 +61,28 @@ impl<'a> Basket<'a> {
         self.top_up(&self.packer.demand.open_classes().collect::<Vec<_>>());
     }
 
-    /// See [`Packer::top_up`].
+    /// Offers the hosts again to those of these classes that other pods' placements may have opened a way for.
     pub fn top_up(&mut self, classes: &[ClassId]) {
-        let loads = self.packer.top_up(classes, self.hosts.iter().map(|host| host.id));
-        self.note(loads);
+        for &class in classes {
+            let example = self.packer.demand.class(class).example();
+            if self.packer.demand.left(class) > 0 && (example.has_hard_spread() || example.has_pod_affinity()) {
+                let wishes = self.hosts_with_room_for(class).map(|node| (node, class, u32::MAX)).collect();
+                let loads = self.packer.grant(wishes);
+                self.note(loads);
+            }
+        }
+    }
+
+    fn hosts_with_room_for(&mut self, class: ClassId) -> impl Iterator<Item = NodeId> {
+        let Self { packer, hosts, room, .. } = self;
+        let (request, snapshot) = (packer.demand.request(class), &packer.snapshot);
+        hosts[room.len()..].iter().for_each(|host| room.push(snapshot.free(host.id)));
+        let places: Vec<_> = room.covering(request, 0).collect();
+        places.into_iter().filter_map(move |place| {
+            let (node, free) = (hosts[place].id, snapshot.free(hosts[place].id));
+            room.set(place, free);
+            free.covers(request).then_some(node)
+        })
     }
 
     /// See [`Packer::grant`]. Whether a spread holds depends on the order, so every plan uses the same one, with the
@@ -87,7 +109,7 @@ impl<'a> Basket<'a> {
 
     /// The same nodes, with every pod taken off again.
     pub fn emptied(&self) -> Self {
-        let mut empty = Self { loads: FxHashMap::default(), ..self.clone() };
+        let mut empty = Self { loads: FxHashMap::default(), room: RoomIndex::default(), ..self.clone() };
         self.placed().for_each(|(node, _, pod)| empty.packer.snapshot.unplace(pod, node));
         empty.packer.demand = Demand::new(self.packer.demand.classes().to_vec());
         empty
@@ -96,7 +118,7 @@ impl<'a> Basket<'a> {
     /// Drops the purchases that were for pods and have none now.
     pub fn return_unused(&mut self) {
         self.hosts.retain(|host| host.arrival != Arrival::Planned);
-        self.ceiling = self.market.ceiling.clone();
+        (self.ceiling, self.room) = (self.market.ceiling.clone(), RoomIndex::default());
         for Bought { id, offer, cause } in std::mem::take(&mut self.bought) {
             self.cause = cause;
             if self.has_load(id) || cause != PurchaseCause::Pods {
@@ -181,6 +203,6 @@ impl<'a> Basket<'a> {
 
     pub fn into_outlook(mut self, expected: Vec<Arc<Pod>>) -> Outlook {
         self.hosts.iter_mut().for_each(|host| host.awaited |= self.loads.contains_key(&host.id));
-        Outlook { snapshot: self.packer.snapshot, hosts: self.hosts, expected }
+        Outlook { snapshot: self.packer.snapshot, hosts: self.hosts, expected, ..Outlook::default() }
     }
 }

@@ -181,14 +181,15 @@ impl Buyer<'_, '_> {
     }
 
     /// Runs the trials, and returns those that placed something.
-    fn try_out(&self, offers: &[(usize, u32)], seed: Option<ClassId>) -> Vec<(usize, Fit)> {
+    fn try_out(&mut self, offers: &[(usize, u32)], seed: Option<ClassId>) -> Vec<(usize, Fit)> {
         let market = self.basket.market;
         let trial = |&(offer, most_nodes): &(usize, u32)| {
             let mut menu = self.menus[offer].clone().unwrap_or_default();
             menu.first = seed;
             Trial { blank: market.offers[offer].blank.clone(), menu, most_nodes }
         };
-        let fits = market.planner.fitter.run(&self.basket.packer, offers.iter().map(trial).collect());
+        let trials = offers.iter().map(trial).collect();
+        let fits = market.planner.fitter.run(&mut self.basket.packer, trials);
         offers.iter().map(|(offer, _)| *offer).zip(fits).filter(|(_, fit)| fit.nodes > 0).collect()
     }
 

@@ -6,6 +6,7 @@ mod buyer;
 pub mod expander;
 mod outcomes;
 mod priorities;
+mod recall;
 mod reservations;
 mod respread;
 mod slack;
@@ -55,6 +56,7 @@ impl<'a> Market<'a> {
 /// Plans the purchases, and returns the outlook with the new nodes in it and the pending pods placed.
 pub fn serve(market: &Market<'_>, outlook: Outlook, draft: &mut Draft) -> Outlook {
     let (mut basket, triage, unplaced) = use_existing_room(market, outlook, draft);
+    recall::take_back_nodes(&mut basket, draft);
     let delayed_until = still_filling_until(&basket, draft);
     if let Some(until) = delayed_until {
         draft.wake_at(until);
@@ -110,7 +112,7 @@ fn use_existing_room<'a>(
     outlook: Outlook,
     draft: &mut Draft,
 ) -> (Basket<'a>, Triage, Snapshot) {
-    let Outlook { mut snapshot, hosts, expected } = outlook;
+    let Outlook { mut snapshot, hosts, expected, .. } = outlook;
     let (classes, mut triage) = triage::sort_out(market.survey, &mut snapshot, draft);
     triage.expected.extend(expected);
     let mut basket = Basket::new(market, snapshot.clone(), hosts, classes);

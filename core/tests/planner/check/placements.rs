@@ -43,7 +43,7 @@ impl Case<'_> {
         let schedulers = [&up.compatible_schedulers, &up.bypassed_schedulers, &up.allowed_schedulers];
         snapshot.set_scheduler_names(schedulers.into_iter().flatten().map(Into::into).collect());
         for (id, node) in self.snapshot.nodes() {
-            let pods = self.snapshot.pods_on(id).iter();
+            let pods = self.snapshot.pods_on(id);
             pods.filter(|pod| self.is_expendable(pod) && !pod.is_daemon()).for_each(|pod| snapshot.unplace(pod, id));
             if self.is_on_its_way_out(&node.name) || also_goes(&node.name) {
                 snapshot.remove_node(id);

@@ -40,7 +40,7 @@ impl Case<'_> {
     }
 
     fn check_evictions(&self, removal: &Removal, id: NodeId) {
-        let pods = self.snapshot.pods_on(id).iter();
+        let pods = self.snapshot.pods_on(id);
         let pods: Vec<_> = pods.filter(|pod| !pod.is_daemon() && !pod.is_mirror() && pod.deleted.is_none()).collect();
         let evicted: BTreeSet<_> = removal.moves.iter().map(|moved| &moved.pod.key).collect();
         assert_eq!(evicted, pods.iter().map(|pod| &pod.key).collect(), "a pod would die with its node");

@@ -4,6 +4,7 @@ mod bill;
 mod buying;
 mod process;
 mod removing;
+mod shrinking;
 mod spending;
 mod templates;
 
