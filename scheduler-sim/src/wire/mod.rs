@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 /// Declares views: structs whose fields are all public, may be absent or null, and are not written when default.
 ///
 /// Each is decoded through a twin whose fields are optional. A hook on every field would be compiled anew for each
-/// field and each format, which is megabytes of code.
+/// field and each format.
 macro_rules! views {
     ($($(#[$about:meta])* struct $name:ident { $($(#[$field_about:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$about])*

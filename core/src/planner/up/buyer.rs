@@ -43,6 +43,15 @@ enum Pass {
     Any,
 }
 
+/// A choice that is made for the buyer.
+#[derive(Clone, Copy)]
+enum Bias {
+    /// The only offer in the first round.
+    Opening(usize),
+    /// The offer that wins every round whose pod it takes.
+    Staple(usize),
+}
+
 struct Buyer<'a, 'b> {
     basket: &'b mut Basket<'a>,
     rng: fastrand::Rng,
@@ -54,8 +63,7 @@ struct Buyer<'a, 'b> {
     careful_rounds: u32,
     /// The cheapest way seen to finish with a single node, which the greedy choice may turn out not to beat.
     shortcut: Option<Basket<'a>>,
-    /// The only offer in the first round, if that is fixed.
-    opening: Option<usize>,
+    bias: Option<Bias>,
     passed_over: Option<Vec<usize>>,
 }
 
@@ -67,15 +75,20 @@ pub fn buy(basket: &mut Basket<'_>, retries: Retries) {
     let Some(start) = start.filter(|start| basket.bought.len() > start.bought.len() + 1) else { return };
     for opening in passed_over {
         let mut other = start.clone();
-        buy_greedily(&mut other, retries, Some(opening));
+        buy_greedily(&mut other, retries, Some(Bias::Opening(opening)));
         if other.is_better_than(basket) {
             *basket = other;
         }
     }
 }
 
-/// Begins with `opening`, if one is given. Returns the offers that lost the first round.
-fn buy_greedily(basket: &mut Basket<'_>, retries: Retries, opening: Option<usize>) -> Vec<usize> {
+/// Buys from other offers only for the pods that `staple` does not take.
+pub fn buy_mostly(basket: &mut Basket<'_>, staple: usize) {
+    buy_greedily(basket, Retries::Last, Some(Bias::Staple(staple)));
+}
+
+/// Returns the offers that lost the first round.
+fn buy_greedily(basket: &mut Basket<'_>, retries: Retries, bias: Option<Bias>) -> Vec<usize> {
     let offers = basket.market.offers;
     let mut buyer = Buyer {
         rng: fastrand::Rng::with_seed(basket.market.survey.situation.seed),
@@ -85,7 +98,7 @@ fn buy_greedily(basket: &mut Basket<'_>, retries: Retries, opening: Option<usize
         largest_room: offers.iter().map(|offer| offer.blank.room()).max().cloned().unwrap_or_default(),
         careful_rounds: 0,
         shortcut: None,
-        opening,
+        bias,
         passed_over: None,
     };
     let has_second_choices = offers.iter().any(|offer| offer.offering.fallback || offer.failed_at.is_some());
@@ -213,11 +226,20 @@ impl Buyer<'_, '_> {
         ranked.into_iter().map(|offer| (offer, 1)).collect()
     }
 
+    /// The nodes to choose from for a pod: those of the first shortlist in which any takes it.
+    fn options_for(&mut self, seed: ClassId) -> Vec<(usize, Fit)> {
+        let ranked = self.ranked_for(seed);
+        let favourite = match self.bias {
+            Some(Bias::Opening(offer) | Bias::Staple(offer)) => ranked.iter().find(|(each, _)| *each == offer),
+            None => None,
+        };
+        self.bias.take_if(|bias| matches!(bias, Bias::Opening(_)));
+        let shortlists = favourite.map(std::slice::from_ref).into_iter().chain(ranked.chunks(SHORTLIST));
+        shortlists.map(|shortlist| self.try_out(shortlist, Some(seed))).find(|it| !it.is_empty()).unwrap_or_default()
+    }
+
     fn mixed_round(&mut self, seed: ClassId) -> bool {
-        let ranked = self.opening.take().map_or_else(|| self.ranked_for(seed), |offer| vec![(offer, 1)]);
-        let found =
-            ranked.chunks(SHORTLIST).map(|shortlist| self.try_out(shortlist, Some(seed))).find(|it| !it.is_empty());
-        let (options, market) = (found.unwrap_or_default(), self.basket.market);
+        let (options, market) = (self.options_for(seed), self.basket.market);
         let Some((winner, fit)) = market.chain.pick(market.offers, &options, &mut self.rng) else { return false };
         self.note_shortcut(&options, *winner, seed);
         self.passed_over

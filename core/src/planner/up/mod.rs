@@ -83,10 +83,11 @@ fn buy_all(basket: &mut Basket<'_>) {
     spares::fill_minima(basket);
     for round in 0..=MOST_RESPREADS {
         basket.cause = PurchaseCause::Pods;
+        let start = (round == 0 && slack::is_affordable(basket)).then(|| basket.clone());
         buyer::buy(basket, buyer::Retries::Last);
         spares::buy(basket);
-        if round == 0 {
-            slack::buy(basket);
+        if let Some(start) = start {
+            slack::suit_the_scheduler(basket, start);
         }
         if round == MOST_RESPREADS || !respread::changes_needs(basket) {
             return;

@@ -1,4 +1,5 @@
-//! A node or two more in a large purchase, where that is cheaper than what the real scheduler would strand.
+//! Fitting a large purchase to the real scheduler: a node or two more, or nodes of one kind, where that is cheaper
+//! than what it would strand.
 //!
 //! The scheduler takes pods as they came and spreads them, so the large ones that come last find every node nearly
 //! full. Serving those takes a second round of ill-filled nodes, and a second boot.
@@ -7,7 +8,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Basket, buyer};
+use super::{Basket, buyer, spares};
 use crate::plan::PurchaseCause;
 use crate::planner::chooser::{Chooser, LikeTheScheduler};
 
@@ -17,12 +18,42 @@ const FEWEST_NODES: usize = 8;
 const MOST_PAIRS: usize = 250_000;
 const MOST_EXTRA_NODES: usize = 8;
 
-pub fn buy(basket: &mut Basket<'_>) {
+/// Whether the pods and hosts are few enough to rehearse.
+pub fn is_affordable(basket: &Basket<'_>) -> bool {
     let pods: usize = basket.packer.demand.classes().iter().map(|class| class.pods.len()).sum();
-    let is_worthwhile = basket.bought.len() >= FEWEST_NODES && pods * basket.hosts.len() <= MOST_PAIRS;
-    let Some(offer) = main_offer(basket).filter(|_| is_worthwhile && basket.packer.demand.is_met()) else { return };
-    let offers = basket.market.offers;
+    pods > 0 && pods * basket.hosts.len().max(FEWEST_NODES) <= MOST_PAIRS
+}
 
+/// Changes a tight purchase into the one that is cheapest in the end. `start` is the basket from before it.
+pub fn suit_the_scheduler<'a>(basket: &mut Basket<'a>, start: Basket<'a>) {
+    let is_worthwhile = basket.bought.len() >= FEWEST_NODES && is_affordable(basket) && basket.packer.demand.is_met();
+    let Some(offer) = main_offer(basket).filter(|_| is_worthwhile) else { return };
+    let (price, mut extra) = best_slack(basket, offer);
+    if let Some(uniform) = uniform_fleet(basket, start, offer) {
+        let (other_price, other_extra) = best_slack(&uniform, offer);
+        if other_price < price - 1e-9 {
+            (*basket, extra) = (uniform, other_extra);
+        }
+    }
+    basket.cause = PurchaseCause::Slack;
+    (0..extra).for_each(|_| basket.buy_empty(offer));
+}
+
+/// The purchase with one offer wherever it will do. A mix gains by a few well-matched nodes, which the scheduler will
+/// not reproduce, and each small node is one more place for scraps.
+fn uniform_fleet<'a>(mixed: &Basket<'a>, mut start: Basket<'a>, offer: usize) -> Option<Basket<'a>> {
+    let price_decides = mixed.market.chain.mixes() && mixed.market.offers.comparable;
+    if !price_decides || mixed.bought[start.bought.len()..].iter().all(|bought| bought.offer == offer) {
+        return None;
+    }
+    buyer::buy_mostly(&mut start, offer);
+    spares::buy(&mut start);
+    start.packer.demand.is_met().then_some(start)
+}
+
+/// The lowest price in the end, and the number of extra nodes that gives it.
+fn best_slack(basket: &Basket<'_>, offer: usize) -> (f64, usize) {
+    let offers = basket.market.offers;
     // A second boot is worth about one node to avoid.
     let total_price = |fleet: &Basket<'_>| {
         let mut outcome = rehearse(fleet);
@@ -42,8 +73,7 @@ pub fn buy(basket: &mut Basket<'_>) {
             best = (price, extra);
         }
     }
-    basket.cause = PurchaseCause::Slack;
-    (0..best.1).for_each(|_| basket.buy_empty(offer));
+    best
 }
 
 /// The offer on which most is spent.

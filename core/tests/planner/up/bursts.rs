@@ -49,3 +49,11 @@ fn apps_that_keep_apart_and_spread_share_nodes_however_they_arrive() {
         assert!(bought <= fewest + 1, "{bought} nodes for {replicas} replicas, {apps_at_once} apps at once");
     }
 }
+
+#[test]
+fn a_mix_that_wins_its_first_nodes_and_loses_in_all_gives_way_to_one_kind() {
+    let sized = |app, count, cpu, memory| replicas(app, count, cpu).map(move |pod| pod.asking("memory", memory));
+    let world = World::new([large_pool(), group("medium", 8, 0.55).sized(0, 100)]);
+    let mut world = world.with(sized("cache", 25, 2000, "7Gi")).with(sized("worker", 50, 1500, "1Gi"));
+    assert_eq!(world.plan().bought(), "9 large", "node by node, the choice is 8 large and 2 medium");
+}
