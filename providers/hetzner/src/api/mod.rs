@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tidewater_provider::{ErrorKind, ProviderError, Registry};
+use tokio::sync::Semaphore;
 
 use crate::lock;
 pub use actions::{Actions, Failure};
@@ -32,6 +33,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A page of fifty servers has well under one.
 const MOST_ANSWER_MIB: usize = 16;
+/// Each order of a burst would open a connection, with its buffers and its handshake. Other requests never queue.
+const POSTS_AT_ONCE: usize = 24;
 const ADMISSION_POLL: Duration = Duration::from_millis(50);
 const LONGEST_ADMISSION: Duration = Duration::from_secs(80);
 
@@ -42,6 +45,7 @@ pub struct Api {
     endpoint: String,
     token: SecretString,
     limiter: Mutex<Limiter>,
+    posts: Semaphore,
     metrics: Metrics,
 }
 
@@ -110,6 +114,7 @@ impl Api {
             endpoint: url.as_str().trim_end_matches('/').to_owned(),
             token,
             limiter: Mutex::new(Limiter::new(Instant::now())),
+            posts: Semaphore::new(POSTS_AT_ONCE),
             metrics: Metrics::new(),
         })
     }
@@ -130,6 +135,7 @@ impl Api {
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<Answer, ApiError> {
+        let _turn = self.posts.acquire().await;
         self.send(Call { method: Method::POST, path, query: &[], body: Some(body) }).await
     }
 

@@ -20,6 +20,24 @@ async fn a_burst_costs_about_one_request_a_server() {
 }
 
 #[tokio::test]
+async fn orders_that_hang_take_few_connections_and_hold_up_no_listing() {
+    let scene = Scene::new().await;
+    let provider = scene.started().await;
+    scene.fake.faults(|faults| faults.latency = Duration::from_hours(1));
+    let listing = async {
+        while scene.fake.orders().len() < 24 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        scene.fake.faults(|faults| faults.latency = Duration::ZERO);
+        provider.inventory().await.unwrap()
+    };
+    tokio::select! {
+        _ = futures::future::join_all((0..60).map(|number| launch(&provider, number))) => panic!("the orders hang"),
+        inventory = listing => assert_eq!(inventory.instances.len(), 24),
+    }
+}
+
+#[tokio::test]
 async fn an_idle_hundred_servers_cost_at_most_150_requests_an_hour() {
     let scene = Scene::with(json!({"spreadServers": true})).await.pool("0:9:cax21:nbg1:arm", json!({}));
     let network = Some(scene.fake.add_network("net", &["10.0.1.0/24"]));
