@@ -51,7 +51,10 @@ impl Usage {
     pub fn of(snapshot: &Snapshot, node: NodeId, settings: &Settings, now: Timestamp) -> Self {
         let (mut requested, mut expendables) = (snapshot.requested(node).clone(), 0);
         // Only the few nodes on which some pod may not count have their pods read.
-        if requested.terminating > 0 || requested.lowly > 0 || settings.scale_up.expendable_priority_cutoff > 0 {
+        if requested.terminating > 0
+            || requested.of_negative_priority > 0
+            || settings.scale_up.expendable_priority_cutoff > 0
+        {
             let alive = snapshot.pods_on(node).filter(|pod| !has_had_its_time(pod, now, false));
             let counts = |pod: &&Arc<Pod>| !is_workload(pod) || !is_expendable(pod, settings);
             expendables = alive.clone().filter(|pod| !counts(pod)).count() as u32;

@@ -14,7 +14,7 @@ pub struct Requested {
     /// How many of the pods are terminating.
     pub terminating: u32,
     /// How many of the workloads have a priority below zero.
-    pub lowly: u32,
+    pub of_negative_priority: u32,
 }
 
 impl Requested {
@@ -33,7 +33,8 @@ impl Requested {
         } else if pod.is_daemon() {
             &mut self.daemons
         } else {
-            self.lowly = self.lowly.saturating_add_signed(by * i32::from(pod.priority() < 0));
+            self.of_negative_priority =
+                self.of_negative_priority.saturating_add_signed(by * i32::from(pod.priority() < 0));
             &mut self.workloads
         };
         if by > 0 {

@@ -5,7 +5,7 @@ use tidewater_sim::{Key, Node, Pod, Snapshot};
 
 use super::evictions::gives_up;
 use crate::names::{DISPOSABLE, RELEASED_VOLUMES};
-use crate::plan::{ClaimRelease, Keep, Removal, VolumeHold};
+use crate::plan::{ClaimRelease, Keep, NodeState, Removal, VolumeHold};
 use crate::planner::survey::Survey;
 
 /// The claims to delete with a node, or the volume that holds it.
@@ -29,6 +29,13 @@ pub fn check_others(survey: &Survey<'_>, node: &Node, removal: &Removal) -> Resu
         }
         None => Ok(()),
     })
+}
+
+/// The claims that go with the nodes that are leaving, so that their pods will want room elsewhere.
+pub fn leaving_claims(survey: &Survey<'_>) -> impl Iterator<Item = Key> {
+    let leaving = survey.machines.iter().filter(|machine| machine.state == NodeState::Leaving);
+    let volumes = leaving.flat_map(|machine| pinned(survey, survey.snapshot.node(machine.id)));
+    volumes.filter_map(|volume| Some(claim_of(survey.snapshot, volume)?.metadata.key()))
 }
 
 fn pinned<'a>(survey: &'a Survey<'_>, node: &Node) -> impl Iterator<Item = &'a Volume> + use<'a> {

@@ -82,7 +82,7 @@ fn every_seed_holds_every_invariant() {
 /// Rare seeds, beyond those that run by default, in which scale-down's own steps undo each other unless it takes care.
 #[test]
 fn scale_down_comes_to_rest_in_the_rare_seeds() {
-    for seed in [6987, 7960, 9585] {
+    for seed in [6987, 7960, 9585, 10955] {
         assert_eq!(run(seed).violations, Vec::<String>::new(), "seed {seed}");
     }
 }
