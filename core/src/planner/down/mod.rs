@@ -5,6 +5,8 @@ mod consolidation;
 mod evictions;
 mod first_fit;
 mod marks;
+mod order;
+mod prepare;
 mod rehearsal;
 mod rehome;
 mod replacing;
@@ -15,8 +17,6 @@ mod surplus;
 mod timing;
 mod volumes;
 
-use std::cmp::Reverse;
-
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 pub use second_look::{confirm, confirm_emptied};
@@ -24,7 +24,7 @@ use tidewater_sim::NodeId;
 
 use self::batch::{Batch, Refusal};
 use self::consolidation::Consolidator;
-use self::first_fit::FirstFit;
+use self::prepare::prepare;
 use self::rehearsal::rehearse;
 use self::replacing::Replacing;
 use self::screen::Candidate;
@@ -38,9 +38,6 @@ use super::up::Market;
 use crate::clock::after;
 use crate::memory::GivenUp;
 use crate::plan::{Blocker, Fate, Keep, NodeState, RemovalCause, Wait};
-
-/// The share of a node's room that one eviction is taken to be worth.
-const EVICTION_COST: f64 = 0.05;
 
 struct Shrinker<'a> {
     market: &'a Market<'a>,
@@ -76,26 +73,6 @@ pub fn shrink(market: &Market<'_>, mut outlook: Outlook, draft: &mut Draft) -> V
     draft.plan.replacement = draft.memory.replacement.clone();
     marks::update(survey, &shrinker.fates, &shrinker.spares, draft);
     shrinker.fates
-}
-
-/// A pod may be moved only to what a node is now, and not into room that other pods are about to take.
-fn prepare(survey: &Survey<'_>, outlook: &mut Outlook) {
-    outlook.forget_promises(survey);
-    outlook.drop_expendables(survey);
-    if !outlook.expected.is_empty() {
-        volumes::leaving_claims(survey).for_each(|claim| outlook.snapshot.reset_claim(&claim));
-        let mut chooser = FirstFit::new(&outlook.snapshot, outlook.hosts.iter().map(|host| host.id).collect());
-        for pod in std::mem::take(&mut outlook.expected) {
-            // One that fits nowhere will become pending, and is then scale-up's business.
-            let _ = rehome::seat(&mut outlook.snapshot, vec![pod], &mut chooser, &mut outlook.displaced);
-        }
-        outlook.displaced.retain(|(pod, _)| survey.snapshot.pod(&pod.key).is_some_and(|real| real.node_name.is_some()));
-        // A soft taint now would turn those pods away from the room that their drains have counted on.
-        let destinations: FxHashSet<_> = outlook.displaced.iter().map(|(_, node)| *node).collect();
-        outlook.hosts.iter_mut().for_each(|host| host.awaited |= destinations.contains(&host.id));
-    }
-    // Scale-up's order depends on which nodes are unneeded, so one plan's verdicts would overturn themselves in the next.
-    outlook.hosts.sort_by_key(|host| host.machine);
 }
 
 impl<'a> Shrinker<'a> {
@@ -143,9 +120,7 @@ impl<'a> Shrinker<'a> {
                 };
             }
         }
-        line.sort_by_cached_key(|it| {
-            (!self.is_replaced(&it.node.name), it.is_ready(), Reverse(self.urgency(it).to_bits()), it.member.name)
-        });
+        line.sort_by_cached_key(|candidate| self.place_in_line(candidate));
         line
     }
 
@@ -204,29 +179,6 @@ impl<'a> Shrinker<'a> {
             Ok(()) => drop(draft.memory.given_up.remove(candidate.member.name)),
             Err(failure) => drop(self.set_aside(candidate, &failure, draft)),
         }
-    }
-
-    /// Its hourly price, where prices compare.
-    fn weight(&self, candidate: &Candidate<'_>) -> f64 {
-        let offers = self.market.offers;
-        let price = candidate.member.price.as_ref().filter(|_| offers.comparable).map(|price| price.hourly);
-        price.or(offers.of_member(candidate.member).map(|offer| offers.weight(offer))).unwrap_or(1.0)
-    }
-
-    /// Which nodes to do without: those that save most for the room and the evictions that they take. One that is
-    /// unneeded already has a head start, so that the choice is steady.
-    fn urgency(&self, candidate: &Candidate<'_>) -> f64 {
-        let usage = &candidate.machine.usage;
-        let used = usage.workloads.dominant_share(&candidate.node.allocatable);
-        let head_start = if self.unneeded_since(candidate.member).is_some() { 1.5 } else { 1.0 };
-        self.weight(candidate) * head_start / (0.1 + used + EVICTION_COST * f64::from(usage.pods()))
-    }
-
-    /// In which order the unneeded nodes go: the dearest first. Among equals the large pods move first, before the
-    /// scheduler has spread the small ones over all the room.
-    fn turn(&self, candidate: &Candidate<'_>) -> impl Ord + use<> {
-        let ease = (self.weight(candidate).to_bits(), candidate.is_empty(), candidate.largest_pod);
-        (!self.is_replaced(&candidate.node.name), candidate.is_ready(), Reverse(ease))
     }
 
     fn unneeded_since(&self, member: &Member<'_>) -> Option<Timestamp> {
