@@ -1,9 +1,10 @@
-//! Kubernetes quantities, taints and Go durations.
+//! Kubernetes quantities, taints, Go durations, and suggestions for mistyped names.
 //!
-//! The simulator and the providers both need these, and neither may depend on the other.
+//! Several crates need these, and none of them may depend on the others.
 
 pub mod duration;
 mod quantity;
+pub mod spelling;
 mod taint;
 
 pub use quantity::{Quantity, QuantityError};

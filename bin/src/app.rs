@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidewater_core::{Expander, Settings};
+use tidewater_core::{Expander, Plan, Settings};
+use tidewater_files::Capture;
 use tidewater_provider::Provider;
 
 use crate::commands::CommandLine;
@@ -151,6 +152,10 @@ impl Context {
     /// The program's own expander, which every plan should use.
     pub fn expander(&self) -> Option<&Arc<dyn Expander>> {
         self.app.expander.as_ref()
+    }
+
+    pub(crate) fn plan(&self, capture: Capture) -> Plan {
+        capture.plan(self.app.expander.as_deref())
     }
 
     /// The settings flags that were given.

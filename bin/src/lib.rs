@@ -11,10 +11,7 @@ mod describe;
 mod flags;
 mod http;
 mod logging;
-mod manifests;
 mod providers;
-mod snapshot_file;
-mod spelling;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

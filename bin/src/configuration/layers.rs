@@ -6,8 +6,9 @@ use config::Source;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
+use tidewater_base::spelling;
 
-use crate::{flags, spelling};
+use crate::flags;
 
 const PREFIX: &str = "TIDEWATER";
 /// After this many in one section, more would not help.

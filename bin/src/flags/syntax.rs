@@ -3,9 +3,9 @@
 use anyhow::{Context, anyhow, bail};
 use serde_json::{Number, Value};
 use tidewater_base::duration;
+use tidewater_base::spelling;
 
 use super::{Fate, Flag, Flags, Kind, all};
-use crate::spelling;
 
 /// Takes the settings flags off a command line, and returns them with the words that are left for `program`.
 ///

@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use serde_json::{Map, Value};
+use tidewater_base::spelling;
 use tidewater_provider::{Group, NodeMatch, Provider};
 
 use crate::configuration::{Origins, Sources};
-use crate::spelling;
 
 /// A type of provider: it reads the settings of its accounts.
 trait ProviderType {

@@ -50,7 +50,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             print(args.output, Answer { origin, explanation }, pod::Explanation::write)
         }
         Subject::Node => {
-            let explanation = node::explain(&capture.plan(context), &args.name)?;
+            let explanation = node::explain(&context.plan(capture), &args.name)?;
             print(args.output, Answer { origin, explanation }, node::Explanation::write)
         }
     }
@@ -67,5 +67,5 @@ fn print<T: Serialize>(format: Format, answer: Answer<T>, write: fn(&T, &mut Tex
 
 /// The end of a sentence about a name that was not found, which offers the nearest one.
 fn suggestion<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> String {
-    crate::spelling::nearest(wanted, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+    tidewater_base::spelling::nearest(wanted, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }

@@ -4,11 +4,11 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use tidewater_core::Plan;
 use tidewater_core::plan::{Outcome, PendingPods, Verdict};
+use tidewater_files::Capture;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Object, Pod};
 
 use crate::commands::plan::output::Text;
-use crate::snapshot_file::Capture;
 use crate::{Context, describe};
 
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ pub fn explain(mut capture: Capture, name: &str, namespace: Option<&str>, contex
     let pod = find(&capture.objects, name, namespace)?.clone();
     let key = pod.metadata.key();
     capture.situation.explain = Some(key.clone());
-    let plan = capture.plan(context);
+    let plan = context.plan(capture);
     let mut pending = plan.pod(&key).cloned();
     if let Some(set) = &mut pending {
         set.pods.retain(|other| other.key == key);

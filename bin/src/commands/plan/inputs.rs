@@ -8,12 +8,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tidewater_core::plan::time;
 use tidewater_core::{Account, Situation, observe};
+use tidewater_files::{Capture, Manifests, Target};
 use tidewater_provider::Inventory;
 
 use crate::Context;
 use crate::configuration::{Configuration, Kubernetes, Offline, ProviderSection};
-use crate::manifests::{Manifests, Target};
-use crate::snapshot_file::Capture;
 
 #[derive(clap::Args)]
 pub struct Inputs {

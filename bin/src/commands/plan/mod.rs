@@ -49,13 +49,13 @@ struct Prices {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let Gathered { capture, without_manifests, origin } = args.inputs.gather(context)?;
-    let plan = capture.plan(context);
+    let plan = context.plan(capture);
     let settled = describe::settled_price(&plan);
     let monthly_price = Prices {
         now: Monthly::of(&plan.totals.price),
         planned: Monthly::of(&plan.totals.planned_price),
         manifests: without_manifests
-            .map(|before| settled.clone().minus(&describe::settled_price(&before.plan(context)))),
+            .map(|before| settled.clone().minus(&describe::settled_price(&context.plan(before)))),
         settled,
     };
     args.output.print(&Answer { origin, monthly_price, plan }, |answer| report::render(answer, args.all))

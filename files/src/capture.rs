@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tidewater_core::planner::Planner;
-use tidewater_core::{Plan, Settings, Situation};
+use tidewater_core::{Expander, Plan, Settings, Situation};
 use tidewater_sim::Snapshot;
 use tidewater_sim::wire::Object;
 
-use crate::manifests::read_text;
+use crate::text::read_text;
 
 /// Goes up when a file's meaning changes. Every earlier format must still open.
 const FORMAT: u32 = 1;
@@ -19,8 +19,11 @@ const MAX_BYTES: u64 = 1 << 30;
 /// A cluster and its clouds at one moment, with the settings. None of its types can hold a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Capture {
+    /// The settings in force.
     pub settings: Settings,
+    /// The clouds, the time and what earlier plans left.
     pub situation: Situation,
+    /// The cluster's objects.
     pub objects: Vec<Object>,
 }
 
@@ -34,9 +37,8 @@ struct Header {
 
 impl Capture {
     /// Runs the planner, with the program's own expander if it has one.
-    pub fn plan(self, context: &crate::Context) -> Plan {
-        let planner =
-            Planner { expander: context.expander().map(|expander| &**expander), ..Planner::new(&self.settings) };
+    pub fn plan(self, expander: Option<&dyn Expander>) -> Plan {
+        let planner = Planner { expander, ..Planner::new(&self.settings) };
         planner.plan(&Snapshot::from_iter(self.objects), &self.situation).0
     }
 

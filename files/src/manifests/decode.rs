@@ -6,13 +6,13 @@ use anyhow::{Error, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use smol_str::format_smolstr;
+use tidewater_base::spelling;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Container, Kind, Meta, Object, PodSpec};
 
 use super::Manifests;
 use super::document::Document;
 use super::workload::{ReplicaRange, Workload, WorkloadKind};
-use crate::spelling;
 
 /// The API groups of the kinds that are read. Custom resources reuse names such as `Job` and `Node`.
 const GROUPS: [&str; 9] =

@@ -1,13 +1,12 @@
 //! Kubernetes manifests, and the cluster that applying them would give.
 //!
-//! `files` finds the text, `document` parses it, `decode` keeps what planning needs, and `apply` plays the API server
+//! `document` parses the text, `decode` keeps what planning needs, and `apply` plays the API server
 //! and the controllers.
 
 mod admission;
 mod apply;
 mod decode;
 mod document;
-mod files;
 mod objects;
 mod storage;
 #[cfg(test)]
@@ -23,10 +22,10 @@ use tidewater_core::plan::counted;
 use tidewater_sim::Key;
 
 use self::admission::Admission;
-pub use self::apply::Target;
-pub use self::files::read_text;
+pub use self::apply::{Applied, Target};
 use self::objects::Objects;
 use self::workload::{ReplicaRange, Workload, WorkloadId};
+use crate::text::{self, read_text};
 
 /// How many names a note lists before it counts the rest.
 const NAMES_IN_A_NOTE: usize = 3;
@@ -55,12 +54,12 @@ impl Manifests {
     /// Reads files, folders with all that is below them, and `-` for standard input.
     pub fn read(paths: &[PathBuf], namespace: &str) -> Result<Self> {
         let mut manifests = Self { namespace: namespace.into(), ..Self::default() };
-        let mut allowance = files::MAX_BYTES;
-        for path in files::expand(paths)? {
+        let mut allowance = text::MAX_BYTES;
+        for path in text::expand(paths)? {
             let text = read_text(&path, &mut allowance)?;
-            manifests.add_text(&files::name_of(&path), &text)?;
+            manifests.add_text(&text::name_of(&path), &text)?;
         }
-        let names: Vec<_> = paths.iter().map(|path| files::name_of(path)).collect();
+        let names: Vec<_> = paths.iter().map(|path| text::name_of(path)).collect();
         ensure!(manifests.found > 0, "there is no Kubernetes object in {}", names.join(", "));
         Ok(manifests)
     }
