@@ -10,8 +10,10 @@ use crate::cluster::ObjectEvent;
 
 /// Of each of the two queues.
 pub(super) const CAPACITY: usize = 2048;
-const SENDERS: usize = 2;
-/// Each sender's rest after an event, which leaves the API server to the scheduler during a burst.
+/// Events go out in bunches, since waking for one costs more than sending it.
+const BUNCH: usize = 20;
+const SENDERS: usize = 5;
+/// The rest after a bunch, for each of its events. It leaves the API server to the scheduler during a burst.
 const REST: Duration = Duration::from_millis(25);
 
 /// Which queue an event joins.
@@ -43,7 +45,14 @@ pub(super) fn open(setup: ReporterSetup) -> (Outbox, impl Future<Output = ()>) {
         let action = queued_actions.poll_recv(context);
         if action.is_ready() { action } else { queued_bulk.poll_recv(context) }
     });
-    let sending = async move { queued.for_each_concurrent(SENDERS, |event| send(&setup, event)).await };
+    let sending = async move {
+        let mut bunches = queued.ready_chunks(BUNCH);
+        while let Some(bunch) = bunches.next().await {
+            let rest = REST * bunch.len() as u32;
+            futures::stream::iter(bunch).for_each_concurrent(SENDERS, |event| send(&setup, event)).await;
+            tokio::time::sleep(rest).await;
+        }
+    };
     (Outbox { actions, bulk }, sending)
 }
 
@@ -55,5 +64,4 @@ async fn send(setup: &ReporterSetup, event: ObjectEvent) {
         tracing::debug!(object = %event.object, reason = event.reason, "cannot record an event: {error}");
         setup.metrics.write_failed("event");
     }
-    tokio::time::sleep(REST).await;
 }

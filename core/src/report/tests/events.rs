@@ -53,7 +53,7 @@ fn an_action_overtakes_a_burst_whose_queue_is_bounded() {
     Bench::run(Settings::default(), async |bench| {
         bench.plan(&buying(3 * CAPACITY)).await;
         bench.happen(Happening::Removing { removal: removal() }).await;
-        pass(0.1).await;
+        pass(0.6).await;
         assert!(reasons(&bench).contains(&"old ScaleDown".into()));
         assert!(reasons(&bench).contains(&"cluster-autoscaler-status ScaleDownEmpty".into()));
         pass(600.0).await;
