@@ -62,7 +62,7 @@ async fn list(cluster: &dyn Cluster, kind: Kind) -> Result<Vec<Object>, ClusterE
             Some(Change::Listed) => return Ok(objects),
             Some(Change::Broken(ClusterError::Forbidden(_))) if kind == Kind::VolumeAttachment => return Ok(Vec::new()),
             Some(Change::Broken(error)) => return Err(error),
-            Some(Change::Deleted(_) | Change::Resumed) => {}
+            Some(Change::Deleted(_) | Change::Unreadable(_) | Change::Resumed) => {}
             None => return Err(ClusterError::Failed(format!("the listing of {} broke off", kind.plural()))),
         }
     }

@@ -160,7 +160,7 @@ mod tests {
             sleep(Duration::from_mins(1)).await;
             assert_eq!(homes(&sandbox), [""]);
 
-            let claim: Claim = sandbox.cluster().claim(&key).await.unwrap().unwrap();
+            let claim: Claim = sandbox.cluster().with(|store| store.get(&key).cloned()).unwrap();
             sandbox.cluster().delete_claim(&key, &claim.metadata.uid).await.unwrap();
             sleep(Duration::from_mins(1)).await;
             assert_eq!(homes(&sandbox), ["b"]);

@@ -16,6 +16,7 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;
+use serde::{Deserialize, Serialize};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
 
@@ -37,8 +38,8 @@ pub trait Cluster: Send + Sync + 'static {
     /// The pods bound to a Node now, not from a cache.
     async fn pods_on(&self, node: &str) -> Result<Vec<wire::Pod>, ClusterError>;
 
-    /// A claim as it is now, not from a cache.
-    async fn claim(&self, claim: &Key) -> Result<Option<wire::Claim>, ClusterError>;
+    /// Some objects as they are now, not from a cache. Unlike a watch, it includes the pods that have finished.
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Vec<Object>, ClusterError>;
 
     /// Reads a Node, edits it and, if that changed it, updates it, keeping every field that we do not know. It reads
     /// again after a conflict.
@@ -67,6 +68,32 @@ pub trait Cluster: Send + Sync + 'static {
     async fn put_lease(&self, key: &Key, lease: &Lease) -> Result<Lease, ClusterError>;
 }
 
+/// Which objects of a kind to list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// All of them.
+    All,
+    /// Those in one namespace.
+    Namespace(String),
+    /// The one of this name. Listing it needs no permission to `get`.
+    Named(Key),
+    /// The pods that are bound to this node.
+    OnNode(String),
+}
+
+/// An object that the API server holds and that we cannot decode.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unreadable {
+    /// Its kind.
+    pub kind: Kind,
+    /// Its namespace and name.
+    pub key: Key,
+    /// The node that it is bound to, if it is a pod.
+    pub node: Option<String>,
+    /// What could not be decoded.
+    pub cause: String,
+}
+
 /// What a watch reports.
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -76,7 +103,9 @@ pub enum Change {
     Listed,
     /// An object was listed, added or changed.
     Applied(Object),
-    /// An object is gone.
+    /// An object was listed, added or changed, and cannot be decoded. The watch goes on.
+    Unreadable(Unreadable),
+    /// An object is gone, readable or not.
     Deleted(Key),
     /// The view is stale until the next `Listed` or `Resumed`.
     Broken(ClusterError),

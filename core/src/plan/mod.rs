@@ -137,7 +137,7 @@ pub enum NoticeKind {
     BreakerOpen,
     /// A provider cannot be listed.
     ProviderUnavailable,
-    /// An instance without a Node is left alone.
+    /// An instance is left alone that has no Node, or whose group has left the settings.
     StrayInstance,
     /// A Node outlives its instance.
     NodeLingers,
@@ -151,6 +151,14 @@ pub enum NoticeKind {
     PrioritiesMatchNothing,
     /// The limit on nodes in all keeps pods pending.
     MaxNodesReached,
+    /// An object cannot be decoded, and is set aside.
+    UnreadableObject,
+    /// A pod has room on a working node, and the scheduler does not put it there.
+    PodStaysPending,
+    /// Moving some workloads did not work out, so they are left alone for a while.
+    DisruptionRegretted,
+    /// A group is below a minimum that is not enforced.
+    BelowMinimum,
 }
 
 /// Figures for the whole cluster.

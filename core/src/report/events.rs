@@ -220,6 +220,10 @@ fn notice_subject(kind: NoticeKind) -> (About<'static>, &'static str) {
         NoticeKind::BreakerOpen => (Status, "BreakerOpen"),
         NoticeKind::ProviderUnavailable => (Status, "ProviderUnavailable"),
         NoticeKind::StrayInstance => (Status, "StrayInstance"),
+        NoticeKind::UnreadableObject => (Status, "UnreadableObject"),
+        NoticeKind::PodStaysPending => (Status, "PodStaysPending"),
+        NoticeKind::DisruptionRegretted => (Status, "DisruptionRegretted"),
+        NoticeKind::BelowMinimum => (Status, "BelowMinimum"),
         NoticeKind::NodeLingers => (Status, "NodeLingers"),
         NoticeKind::PricesDoNotCompare => (Status, "PricesDoNotCompare"),
     }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
 use serde_json::{Value, json};
-use tidewater_core::cluster::{Change, Cluster, ClusterError, ConfigMap, KubeCluster, NodeEdit, ObjectEvent, client};
+use tidewater_core::cluster::{
+    Change, Cluster, ClusterError, ConfigMap, KubeCluster, NodeEdit, ObjectEvent, Scope, client,
+};
 use tidewater_core::leader::Elector;
 use tidewater_core::settings::{ExpanderName, LeaderElection};
 use tidewater_core::{Clock, Settings, permissions};
@@ -96,8 +98,8 @@ async fn a_removal_touches_only_the_objects_that_it_means() {
     let (claim, key) = (api.create(&claim), Key::from("default/data"));
     for (uid, goes) in [("an-earlier-claim", false), (uid(&claim), true)] {
         cluster.delete_claim(&key, uid).await.unwrap();
-        let left = cluster.claim(&key).await.unwrap();
-        assert_eq!(left.is_none_or(|claim| claim.metadata.deletion_timestamp.is_some()), goes);
+        let left = cluster.list(Kind::Claim, &Scope::Named(key.clone())).await.unwrap();
+        assert_eq!(left.iter().all(|claim| claim.meta().deletion_timestamp.is_some()), goes);
     }
 }
 

@@ -79,6 +79,7 @@ impl View {
                     self.edit(kind, &key, |snapshot| snapshot.apply(object))
                 };
             }
+            Change::Unreadable(object) => watch.doubt = Some(format!("{} cannot be decoded", object.key)),
             Change::Deleted(key) => return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key)),
             Change::Listing => {
                 watch.listed = self.snapshot.keys(kind).next().map(|_| FxHashSet::default());

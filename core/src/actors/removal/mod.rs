@@ -15,7 +15,7 @@ use self::drain::Drain;
 use super::orchestrator::{Attachments, LookAgain, Orchestrator, Outcome};
 use super::provider::Link;
 use super::{Shared, message};
-use crate::cluster::{ClusterError, NodeEdit, Permission};
+use crate::cluster::{ClusterError, NodeEdit, Permission, Scope};
 use crate::names::{DELAY_DELETION_PREFIX, DISPOSABLE, REMOVAL_TAINT};
 use crate::plan::{Removal, RemovalCause};
 use crate::planner::Look;
@@ -200,8 +200,9 @@ impl Job {
             if !cluster.allows(&permission).await.map_err(Abort::of("check a permission"))? {
                 return Err(Abort::failure(format!("may not {permission}")));
             }
-            let claim = cluster.claim(&release.claim).await.map_err(Abort::of("read a claim"))?;
-            consents.push(claim.and_then(|claim| claim.metadata.annotation(DISPOSABLE).map(str::to_owned)));
+            let claim = cluster.list(wire::Kind::Claim, &Scope::Named(release.claim.clone())).await;
+            let claim = claim.map_err(Abort::of("read a claim"))?;
+            consents.push(claim.first().and_then(|claim| claim.meta().annotation(DISPOSABLE).map(str::to_owned)));
         }
         Ok(consents)
     }

@@ -28,7 +28,7 @@ use self::http::{DEADLINE, Failure, call, collection, collection_of, found, with
 use self::list::Query;
 use self::objects::Stored;
 use self::watch::{Update, Versioned, follow};
-use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission};
+use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope};
 
 /// Finished pods take no room and need no eviction, and a cluster that runs jobs has many.
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -191,8 +191,16 @@ impl Cluster for KubeCluster {
         Ok(self.pods("", format!("spec.nodeName={node},{UNFINISHED}")).await?)
     }
 
-    async fn claim(&self, claim: &Key) -> Result<Option<wire::Claim>, ClusterError> {
-        Ok(self.get(&collection_of(Kind::Claim, &claim.namespace), &claim.name).await?)
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Vec<Object>, ClusterError> {
+        let (namespace, fields) = match scope {
+            Scope::All => ("", None),
+            Scope::Namespace(namespace) => (namespace.as_str(), None),
+            Scope::Named(key) => (key.namespace.as_str(), Some(format!("metadata.name={}", key.name))),
+            Scope::OnNode(node) => ("", Some(format!("spec.nodeName={node}"))),
+        };
+        let mut objects = Vec::new();
+        self.query(collection_of(kind, namespace), fields).list(OfKind(kind), &mut objects).await?;
+        Ok(objects)
     }
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {

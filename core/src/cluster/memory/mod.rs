@@ -17,7 +17,7 @@ use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
 use tokio::sync::mpsc;
 
-use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission};
+use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope};
 use crate::Clock;
 
 /// A real API server forgets events too, after an hour.
@@ -104,9 +104,17 @@ impl Cluster for MemoryCluster {
         Ok(self.with(|store| store.pods_on(node).filter(|pod| !pod.status.is_finished()).cloned().collect()))
     }
 
-    async fn claim(&self, claim: &Key) -> Result<Option<wire::Claim>, ClusterError> {
-        self.authorize("get", "persistentvolumeclaims")?;
-        Ok(self.with(|store| store.get(claim).cloned()))
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Vec<Object>, ClusterError> {
+        self.authorize("list", kind.plural())?;
+        Ok(self.with(|store| {
+            let all = store.of_kind(kind).map(|object| &**object);
+            match scope {
+                Scope::All => all.cloned().collect(),
+                Scope::Namespace(name) => all.filter(|object| object.meta().namespace == *name).cloned().collect(),
+                Scope::Named(key) => store.object(kind, key).cloned().into_iter().collect(),
+                Scope::OnNode(node) => store.pods_on(node).map(|pod| pod.clone().into_object()).collect(),
+            }
+        }))
     }
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {

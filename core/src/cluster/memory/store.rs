@@ -180,7 +180,7 @@ impl Store {
         receiver
     }
 
-    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Object>> {
+    pub(super) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
     }
 

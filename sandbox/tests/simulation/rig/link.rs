@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use tidewater_core::cluster::{
-    Change, Cluster, ClusterError, ConfigMap, Lease, MemoryCluster, NodeEdit, ObjectEvent, Permission,
+    Change, Cluster, ClusterError, ConfigMap, Lease, MemoryCluster, NodeEdit, ObjectEvent, Permission, Scope,
 };
 use tidewater_provider::{Group, Instance, Inventory, NodeMatch, Order, Provider, ProviderError, async_trait};
 use tidewater_sim::Key;
-use tidewater_sim::wire::{Claim, Kind, Node, Pod};
+use tidewater_sim::wire::{Kind, Node, Object, Pod};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 
@@ -187,8 +187,8 @@ impl Cluster for Link {
         self.call(self.cluster.pods_on(node)).await
     }
 
-    async fn claim(&self, claim: &Key) -> Result<Option<Claim>, ClusterError> {
-        self.call(self.cluster.claim(claim)).await
+    async fn list(&self, kind: Kind, scope: &Scope) -> Result<Vec<Object>, ClusterError> {
+        self.call(self.cluster.list(kind, scope)).await
     }
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {
