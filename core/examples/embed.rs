@@ -6,9 +6,9 @@ use std::error::Error;
 use std::sync::Arc;
 
 use serde_json::json;
-use tidewater_core::cluster::MemoryCluster;
 use tidewater_core::{Builder, Candidate, Clock, Expander, Plan, Settings};
 use tidewater_provider::{Group, NodeTemplate, Offering, Price};
+use tidewater_sandbox::MemoryCluster;
 use tidewater_simulated::SimulatedCloud;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;

@@ -84,7 +84,8 @@ impl Builder {
         outcome.await.map_err(|_| crashed())?
     }
 
-    /// Like [`Builder::start`], but everything runs on this thread, inside [`virtual_time::run`](crate::virtual_time::run).
+    /// Like [`Builder::start`], but everything runs on this thread, which must be inside an actix `System`.
+    /// The crate `tidewater-sandbox` provides one on virtual time.
     pub async fn start_here(self, clock: Clock) -> Result<Handle, Error> {
         supervisor::start(self.0, clock, Threads::Current).await
     }

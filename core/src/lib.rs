@@ -17,7 +17,6 @@ pub mod planner;
 pub mod report;
 pub mod settings;
 mod situation;
-pub mod virtual_time;
 
 pub use builder::Builder;
 pub use clock::Clock;

@@ -157,11 +157,10 @@ impl Needs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Clock;
-    use crate::cluster::MemoryCluster;
+    use crate::cluster::stub::StubCluster;
 
     async fn without(denied: &[(&str, &str)], settings: &Settings) -> Vec<Missing> {
-        let cluster = MemoryCluster::new(Clock::system());
+        let cluster = StubCluster::default();
         denied.iter().for_each(|(verb, resource)| cluster.deny(verb, resource));
         missing(&cluster, settings).await.unwrap()
     }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewater_core::cluster::{Delta, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Condition, Kind, Node, Pod};
 
 use crate::agenda::{Agenda, Step};
+use crate::api_server::{Delta, Store};
 
 const START_TIME: Duration = Duration::from_secs(2);
 

@@ -1,6 +1,6 @@
 //! A Kubernetes cluster in memory for Tidewater to scale, on virtual time.
 //!
-//! A [`Sandbox`] has a scheduler, workload controllers, kubelets, a cloud controller and storage around the core's
+//! A [`Sandbox`] has a scheduler, workload controllers, kubelets, a cloud controller and storage around a
 //! [`MemoryCluster`], and a Node joins it for each instance of its providers. It polls nothing and draws no random
 //! number, so days pass in moments and a run replays exactly.
 //!
@@ -24,6 +24,7 @@
 //! ```
 
 mod agenda;
+mod api_server;
 mod cloud;
 mod controllers;
 mod kubelet;
@@ -32,16 +33,17 @@ mod nodes;
 pub mod replay;
 mod scheduler;
 mod storage;
+pub mod virtual_time;
 mod workload;
 mod world;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use api_server::{Delta, MemoryCluster, Store, View};
 use jiff::Timestamp;
 pub use machine::{Boot, Machine};
 pub use storage::Disk;
-use tidewater_core::cluster::{MemoryCluster, Store};
-use tidewater_core::{Builder, Clock, Error, Handle, Settings, virtual_time};
+use tidewater_core::{Builder, Clock, Error, Handle, Settings};
 use tidewater_provider::{Instance, Provider};
 use tidewater_sim::wire::{Node, Pod};
 use tokio::sync::Notify;

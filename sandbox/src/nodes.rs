@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use smol_str::SmolStr;
-use tidewater_core::cluster::Store;
 use tidewater_core::names::HOSTNAME;
 use tidewater_provider::{Effect, Quantity, Taint};
 use tidewater_sim::Key;
@@ -14,6 +13,7 @@ use tidewater_sim::wire::{
 
 use crate::Machine;
 use crate::agenda::{Agenda, Step};
+use crate::api_server::Store;
 use crate::controllers::is_daemon;
 use crate::kubelet::{keys_on, set_condition};
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use smol_str::SmolStr;
-use tidewater_core::cluster::Delta;
 use tidewater_core::{Error, Expander, Settings};
 use tidewater_provider::{Group, Quantity};
 use tidewater_sim::wire::Pod;
@@ -15,6 +14,7 @@ use tidewater_simulated::{Event, Fault, SimulatedCloud};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
+use crate::api_server::Delta;
 use crate::{Boot, START, Sandbox, Workload};
 
 /// The resource that a trace's GPUs are.

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use smol_str::SmolStr;
-use tidewater_core::cluster::{Delta, Store};
 use tidewater_sim::wire::{self, Condition, Kind};
 use tidewater_sim::{Effect, Key, NodeId, Pod, Probe, Snapshot};
 
+use crate::api_server::{Delta, Store};
 use crate::kubelet::set_condition;
 
 #[derive(Default)]

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use smol_str::format_smolstr;
-use tidewater_core::cluster::{Delta, Store};
 use tidewater_core::names::HOSTNAME;
 use tidewater_provider::Quantity;
 use tidewater_sim::Key;
@@ -13,6 +12,7 @@ use tidewater_sim::wire::{
 };
 
 use crate::agenda::{Agenda, Step};
+use crate::api_server::{Delta, Store};
 
 const DETACH_TIME: Duration = Duration::from_secs(8);
 

@@ -1,11 +1,11 @@
 //! The one task that runs every part of the cluster.
 
-use tidewater_core::cluster::{Delta, Store};
 use tidewater_sim::wire::Pod;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::agenda::{Agenda, PodId, Step};
+use crate::api_server::{Delta, Store};
 use crate::controllers::Controllers;
 use crate::nodes::Nodes;
 use crate::scheduler::Scheduler;

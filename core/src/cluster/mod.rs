@@ -1,8 +1,9 @@
 //! The seam that hides the API server.
 
 mod kube;
-mod memory;
 mod node_edit;
+#[cfg(test)]
+pub(crate) mod stub;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +15,6 @@ pub use self::kube::{KubeCluster, client};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-pub use memory::{Delta, MemoryCluster, Store, View};
 pub use node_edit::NodeEdit;
 use serde::{Deserialize, Serialize};
 use tidewater_sim::Key;

@@ -2,8 +2,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
-use crate::cluster::MemoryCluster;
 use crate::cluster::script::{Reply, serve};
+use crate::cluster::stub::StubCluster;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -16,8 +16,8 @@ fn elector(cluster: impl Cluster, identity: &str) -> Elector {
     Elector::new(Arc::new(cluster), key(), LeaderElection::default(), identity.into(), clock)
 }
 
-async fn leader_and_standby() -> (MemoryCluster, Elector, Elector) {
-    let cluster = MemoryCluster::new(Clock::system());
+async fn leader_and_standby() -> (StubCluster, Elector, Elector) {
+    let cluster = StubCluster::default();
     let (mut leader, standby) = (elector(cluster.clone(), "a"), elector(cluster.clone(), "b"));
     assert!(!leader.leadership().holds());
     leader.acquire().await;
@@ -25,7 +25,7 @@ async fn leader_and_standby() -> (MemoryCluster, Elector, Elector) {
     (cluster, leader, standby)
 }
 
-async fn stored(cluster: &MemoryCluster) -> Lease {
+async fn stored(cluster: &StubCluster) -> Lease {
     cluster.lease(&key()).await.unwrap().unwrap()
 }
 
@@ -53,7 +53,7 @@ async fn a_stuck_leader_stops_before_the_standby_takes_over() {
 #[tokio::test(start_paused = true)]
 async fn the_holders_clock_plays_no_part_but_its_duration_does() {
     for renewed in [Timestamp::MIN, Timestamp::MAX] {
-        let (cluster, began) = (MemoryCluster::new(Clock::system()), Instant::now());
+        let (cluster, began) = (StubCluster::default(), Instant::now());
         let theirs =
             Lease { holder: "other".into(), duration: 40 * SECOND, renewed: Some(renewed), ..Lease::default() };
         cluster.put_lease(&key(), &theirs).await.unwrap();

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use smol_str::{SmolStr, format_smolstr};
-use tidewater_core::cluster::{Delta, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Claim, Kind, Node, Pod};
 
 use crate::agenda::{Agenda, Step};
+use crate::api_server::{Delta, Store};
 use crate::kubelet::is_healthy;
 use crate::workload::{Style, Workload};
 

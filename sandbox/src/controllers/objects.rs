@@ -1,7 +1,6 @@
 //! The API objects that a workload stands for.
 
 use smol_str::{SmolStr, format_smolstr};
-use tidewater_core::cluster::Store;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{
     Budget, BudgetSpec, BudgetStatus, Claim, ClaimSource, Controller, ControllerSpec, DaemonSet, DaemonSetSpec,
@@ -9,6 +8,7 @@ use tidewater_sim::wire::{
 };
 
 use crate::Disk;
+use crate::api_server::Store;
 use crate::workload::{Style, Workload};
 
 const NAMESPACE: &str = "default";

@@ -10,14 +10,14 @@ use tidewater_provider::Price;
 use tidewater_sim::{Key, Rejection};
 
 use super::*;
-use crate::cluster::MemoryCluster;
+use crate::cluster::stub::StubCluster;
 use crate::plan::*;
-use crate::{Happening, InstanceRef, virtual_time};
+use crate::{Happening, InstanceRef};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 struct Bench {
-    cluster: MemoryCluster,
+    cluster: StubCluster,
     setup: ReporterSetup,
     reporter: Addr<Reporter>,
 }
@@ -27,8 +27,10 @@ impl Bench {
         // A log statement that is first reached on a thread without a subscriber may stay off for the other tests too.
         static SUBSCRIBER: std::sync::Once = std::sync::Once::new();
         SUBSCRIBER.call_once(|| tracing_subscriber::fmt().with_writer(std::io::sink).init());
-        virtual_time::run(START, |clock| async move {
-            let (cluster, metrics) = (MemoryCluster::new(clock), Arc::new(Metrics::new(&settings, &[])));
+        let paused = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        actix::System::with_tokio_rt(paused).block_on(async move {
+            let clock = Clock::starting_at(START);
+            let (cluster, metrics) = (StubCluster::default(), Arc::new(Metrics::new(&settings, &[])));
             let (settings, leadership) = (Arc::new(settings), Leadership::unelected());
             let setup = ReporterSetup { cluster: Arc::new(cluster.clone()), settings, clock, leadership, metrics };
             test(Self { cluster, reporter: Reporter::start(setup.clone()), setup }).await;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use tidewater_core::cluster::{
-    Change, Cluster, ClusterError, ConfigMap, Lease, MemoryCluster, NodeEdit, ObjectEvent, Permission, Scope,
+    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope,
 };
 use tidewater_provider::{Group, Instance, Inventory, NodeMatch, Order, Provider, ProviderError, async_trait};
+use tidewater_sandbox::MemoryCluster;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Kind, Node, Object, Pod};
 use tokio::sync::{Semaphore, mpsc};

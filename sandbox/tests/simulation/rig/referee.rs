@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewater_core::cluster::{Cluster, NodeEdit, Store};
+use tidewater_core::cluster::{Cluster, NodeEdit};
 use tidewater_core::names::{DISPOSABLE, HOSTNAME, REMOVAL_TAINT, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES};
 use tidewater_core::{Event, Settings};
 use tidewater_provider::{Group, Instance, InstanceState, Offering, Order};
-use tidewater_sandbox::Sandbox;
+use tidewater_sandbox::{Sandbox, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Claim, Condition, Node, Pod, Volume, VolumeAttachment};
 use tidewater_simulated::{Event as CloudEvent, SimulatedCloud};

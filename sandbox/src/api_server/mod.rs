@@ -1,24 +1,27 @@
 //! An API server in memory.
 //!
-//! It stores, watches and judges evictions, and no more: as in a real one, nothing schedules a pod or ends it. The
-//! crate `tidewater-sandbox` adds those parts.
+//! It stores, watches and judges evictions, and no more: as in a real one, nothing schedules a pod or ends it. A
+//! [`Sandbox`](crate::Sandbox) adds those parts.
 
 mod eviction;
 mod store;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 pub use store::{Delta, Store, View};
+use tidewater_core::Clock;
+use tidewater_core::cluster::{
+    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope,
+};
+use tidewater_provider::async_trait;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
 use tokio::sync::mpsc;
 
-use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope};
-use crate::Clock;
+use crate::locked;
 
 /// A real API server forgets events too, after an hour.
 const EVENTS_KEPT: usize = 10_000;
@@ -192,10 +195,6 @@ impl Cluster for MemoryCluster {
         extras.leases.insert(key.clone(), stored.clone());
         Ok(stored)
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn endless<T: Send + 'static>(mut receiver: mpsc::UnboundedReceiver<T>) -> BoxStream<'static, T> {

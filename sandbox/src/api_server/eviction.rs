@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use tidewater_core::cluster::ClusterError;
 use tidewater_sim::wire::{Budget, Condition, LabelSelector, Pod};
 use tidewater_sim::{Key, Labels};
 
 use super::Store;
-use crate::cluster::ClusterError;
 
 pub(super) fn evict(store: &mut Store, key: &Key, uid: &str, grace: Option<Duration>) -> Result<(), ClusterError> {
     let Some(pod) = store.get::<Pod>(key).filter(|pod| pod.metadata.uid == uid) else { return Ok(()) };
@@ -57,9 +57,9 @@ fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value, json};
+    use tidewater_core::Clock;
 
     use super::*;
-    use crate::Clock;
 
     /// Evicts two pods in turn from under these budgets, and tells which evictions were granted.
     fn granted(phase: &str, ready: bool, budgets: &[Value]) -> [bool; 2] {

@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use smol_str::{SmolStr, ToSmolStr, format_smolstr};
+use tidewater_core::Clock;
+use tidewater_core::cluster::Change;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
 use tokio::sync::mpsc;
-
-use crate::Clock;
-use crate::clock::after;
-use crate::cluster::Change;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
@@ -151,7 +149,7 @@ impl Store {
         if grace.is_zero() || pod.spec.node_name.is_empty() || pod.status.is_finished() {
             return self.remove(Kind::Pod, key);
         }
-        let end = after(self.now(), grace);
+        let end = self.now().checked_add(grace).unwrap_or(Timestamp::MAX);
         self.edit(key, |pod: &mut wire::Pod| {
             if pod.metadata.deletion_timestamp.is_none_or(|earlier| end < earlier) {
                 pod.metadata.deletion_timestamp = Some(end);

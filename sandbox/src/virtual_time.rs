@@ -1,8 +1,7 @@
 //! Runs the real actors on a clock that skips every wait.
 
 use jiff::Timestamp;
-
-use crate::Clock;
+use tidewater_core::Clock;
 
 /// Runs `scenario` to its end on this thread, on a clock that reads `start` and jumps ahead whenever every task waits.
 ///
@@ -13,7 +12,7 @@ use crate::Clock;
 /// ```
 /// use std::time::Duration;
 ///
-/// let later = tidewater_core::virtual_time::run(jiff::Timestamp::UNIX_EPOCH, |clock| async move {
+/// let later = tidewater_sandbox::virtual_time::run(jiff::Timestamp::UNIX_EPOCH, |clock| async move {
 ///     tokio::time::sleep(Duration::from_hours(24)).await;
 ///     clock.now()
 /// });
