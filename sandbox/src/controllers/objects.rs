@@ -33,7 +33,10 @@ fn replicas(workload: &Workload) -> i32 {
 
 pub(super) fn publish(workload: &Workload, store: &mut Store) {
     let controller = |replicas, volume_claim_templates| {
-        Box::new(Controller { metadata: meta(workload), spec: ControllerSpec { replicas, volume_claim_templates } })
+        Box::new(Controller {
+            metadata: meta(workload),
+            spec: ControllerSpec { replicas, volume_claim_templates, template: None },
+        })
     };
     let wanted = Some(replicas(workload));
     match workload.style {

@@ -33,7 +33,9 @@ impl Snapshot {
             Object::VolumeAttachment(attachment) => self.storage.set_attachment(name, Some(attachment.spec)),
             Object::DaemonSet(set) => self.daemons.set(key, Some(Daemon::new(*set))),
             Object::Budget(budget) => self.set_budget(key, Some(*budget)),
-            Object::ReplicaSet(it) | Object::StatefulSet(it) | Object::Job(it) | Object::ReplicationController(it) => {
+            Object::StatefulSet(set) => self.controllers.set((kind, key), Some(set.into())),
+            Object::ReplicaSet(mut it) | Object::Job(mut it) | Object::ReplicationController(mut it) => {
+                it.spec.template = None;
                 self.controllers.set((kind, key), Some(it.into()))
             }
         }

@@ -74,6 +74,14 @@ views! {
         replicas: Option<i32>,
         /// A StatefulSet's claims for each pod.
         volume_claim_templates: Vec<ClaimTemplate>,
+        /// What it makes pods from. A snapshot keeps it only for a StatefulSet.
+        template: Option<Box<TemplateHead>>,
+    }
+
+    /// A pod template without its spec.
+    struct TemplateHead {
+        /// The labels and annotations of its pods.
+        metadata: Meta,
     }
 
     /// A PodDisruptionBudget.

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 use tidewater_base::Quantity;
 
-use super::{Disk, LabelSelector, Meta, NodeSelector, Quantities, Requirements};
+use super::{Disk, LabelSelector, Meta, NodeSelector, Present, Quantities, Requirements};
 use crate::Key;
 
 /// On a claim: the volume controller has finished binding it.
@@ -85,6 +85,10 @@ views! {
         volume_attributes_class_name: SmolStr,
         /// The nodes that can reach it.
         node_affinity: VolumeNodeAffinity,
+        /// A folder on whichever node it is used on.
+        host_path: Option<Present>,
+        /// A disk or folder of a node.
+        local: Option<Present>,
         /// Its CSI source.
         csi: Option<CsiSource>,
         /// An in-tree EBS volume.
@@ -260,6 +264,11 @@ impl Volume {
     /// The name of its class, or empty.
     pub fn class(&self) -> &str {
         self.metadata.annotation(CLASS_OVERRIDE).unwrap_or(&self.spec.storage_class_name)
+    }
+
+    /// Whether its source is the file system of a node.
+    pub fn is_on_host(&self) -> bool {
+        self.spec.host_path.is_some() || self.spec.local.is_some()
     }
 
     /// Its size.
