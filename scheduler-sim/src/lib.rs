@@ -1,4 +1,4 @@
-//! A fast model of kube-scheduler's filters, and node packing on top of it.
+//! A fast model of kube-scheduler's filters and scores, and node packing on top of it.
 //!
 //! Feed a [`Snapshot`] with [`wire`] objects, turn a [`Pod`] into a [`Probe`], and check it against any node. Nothing
 //! here does I/O.
@@ -35,6 +35,7 @@ pub mod packing;
 mod probe;
 mod rejection;
 mod resources;
+mod scoring;
 mod snapshot;
 mod storage;
 mod topology;
@@ -47,5 +48,6 @@ pub use model::pod::{ClaimUse, Owner, Pod};
 pub use probe::Probe;
 pub use rejection::{ClaimProblem, Filter, Mismatch, NoVolume, Rejection, Unmodelled};
 pub use resources::{OtherResources, Resources, human_amount};
+pub use scoring::Scorer;
 pub use snapshot::{Checkpoint, Requested, Snapshot};
 pub use tidewater_base::{Effect, Quantity, Taint};

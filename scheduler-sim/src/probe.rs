@@ -8,8 +8,7 @@ use smol_str::SmolStr;
 use crate::collections::{CowMap, Shared};
 use crate::model::node_rule::NodeRule;
 use crate::model::pod::Identity;
-use crate::model::selector::{Selector, sorted};
-use crate::model::shape::{DEFAULT_SCHEDULER, PodSelector, Shape, Spread, Term};
+use crate::model::shape::{DEFAULT_SCHEDULER, Shape, Spread, Term};
 use crate::storage::Need;
 use crate::topology::{Census, Division, Ids};
 use crate::{Key, Mismatch, Pod, Rejection, Resources, Snapshot, Unmodelled};
@@ -74,7 +73,7 @@ pub(crate) struct Probes {
     cache: CowMap<(Shared<Identity>, Demands), Arc<Probe>>,
     /// Alive while any probe is, because probes point into the topology index.
     hold: Weak<()>,
-    other_schedulers: Arc<[SmolStr]>,
+    other_schedulers: Option<Arc<[SmolStr]>>,
 }
 
 impl Probes {
@@ -98,10 +97,11 @@ impl Probes {
 }
 
 impl Snapshot {
-    /// Declares other schedulers that filter like the default one. The pods of any other are not modelled.
-    pub fn set_scheduler_names(&mut self, names: Vec<SmolStr>) {
-        if *self.probes.other_schedulers != *names {
-            self.probes.other_schedulers = names.into();
+    /// Names the other schedulers that work like the default one, so that the pods of any other are not modelled.
+    /// With `None`, as at first, every scheduler is taken to work like it.
+    pub fn set_scheduler_names(&mut self, names: Option<Vec<SmolStr>>) {
+        if self.probes.other_schedulers.as_deref() != names.as_deref() {
+            self.probes.other_schedulers = names.map(Arc::from);
             self.probes.clear_cache();
         }
     }
@@ -174,6 +174,7 @@ impl Snapshot {
 
     fn new_probe(&mut self, pod: &Pod, demands: Demands) -> Probe {
         let counters = self.register_counters(pod);
+        self.topology.prepare_scoring(pod, &self.nodes);
         let topology = &self.topology;
         let counts_the_pod = |id: &usize| topology.counter(*id).subject.matches(&pod.identity, &topology.namespaces);
         Probe {
@@ -191,7 +192,8 @@ impl Snapshot {
 
     fn refusal(&self, pod: &Pod) -> Option<Rejection> {
         let Shape { scheduler, gates, unmodelled, .. } = &*pod.shape;
-        if scheduler != DEFAULT_SCHEDULER && !self.probes.other_schedulers.contains(scheduler) {
+        let is_unlisted = self.probes.other_schedulers.as_ref().is_some_and(|names| !names.contains(scheduler));
+        if scheduler != DEFAULT_SCHEDULER && is_unlisted {
             Some(Rejection::Unmodelled(Unmodelled::Scheduler(scheduler.clone())))
         } else if let Some(unmodelled) = unmodelled {
             Some(Rejection::Unmodelled(unmodelled.clone()))
@@ -232,19 +234,10 @@ fn term_census(term: &Term, together: &[Term]) -> Census {
 }
 
 fn spread_census(spread: &Spread, pod: &Pod) -> Census {
-    let keys = pod.shape.spread.iter().map(|other| &other.topology_key);
-    let division = Division {
-        key: spread.topology_key.clone(),
-        other_keys: sorted(keys.filter(|key| **key != spread.topology_key).cloned()),
-        node_rule: (spread.honours_affinity && *pod.node_rule != NodeRule::default()).then(|| pod.node_rule.clone()),
-        tolerations: spread.honours_taints.then(|| pod.shape.tolerations.clone()),
-    };
-    // Unlike in pod affinity, an empty selector counts no pod.
-    let labels = if spread.pods.labels.is_empty() { Selector::nothing() } else { spread.pods.labels.clone() };
     Census {
-        selector: PodSelector { labels, ..spread.pods.clone() },
+        selector: spread.counted().into_owned(),
         also: Vec::new(),
         counts_terminating: false,
-        division: Shared::new(division),
+        division: Shared::new(Division::of_spread(spread, &pod.shape.spread, pod)),
     }
 }

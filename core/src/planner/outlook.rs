@@ -65,7 +65,7 @@ impl Outlook {
         let mut outlook = Self { snapshot: survey.snapshot.clone(), ..Self::default() };
         let up = &survey.settings.scale_up;
         let schedulers = up.compatible_schedulers.iter().chain(&up.bypassed_schedulers).chain(&up.allowed_schedulers);
-        outlook.snapshot.set_scheduler_names(schedulers.map(Into::into).collect());
+        outlook.snapshot.set_scheduler_names(Some(schedulers.map(Into::into).collect()));
 
         // Adding comes before removing, so that no new node takes over the ID of a real one.
         for (number, member) in

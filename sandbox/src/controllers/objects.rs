@@ -35,7 +35,7 @@ pub(super) fn publish(workload: &Workload, store: &mut Store) {
     let controller = |replicas, volume_claim_templates| {
         Box::new(Controller {
             metadata: meta(workload),
-            spec: ControllerSpec { replicas, volume_claim_templates, template: None },
+            spec: ControllerSpec { replicas, selector: None, volume_claim_templates, template: None },
         })
     };
     let wanted = Some(replicas(workload));

@@ -67,7 +67,8 @@ impl NodeRule {
 }
 
 impl NodeTerm {
-    fn parse(term: &wire::NodeSelectorTerm) -> Option<Self> {
+    /// `None` if the term is empty or malformed.
+    pub fn parse(term: &wire::NodeSelectorTerm) -> Option<Self> {
         let name_test = |field: &wire::Requirement| {
             let operator = match (field.key.as_str(), field.operator.as_str(), field.values.len()) {
                 (NAME_FIELD, "In", 1) => Operator::In(field.values.clone()),

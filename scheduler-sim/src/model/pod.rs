@@ -7,6 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use tidewater_base::Taint;
 
 use super::node_rule::NodeRule;
+use super::preferences::Preferences;
 use super::requests::{is_resizing, pod_requests};
 use super::shape::Shape;
 use crate::collections::{Interner, Shared};
@@ -59,13 +60,14 @@ pub(crate) struct Identity {
     pub terminating: bool,
 }
 
-/// What draining reads and scheduling does not.
+/// What draining and scoring read, and the filters do not.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Conduct {
     annotations: Labels,
     owner: Option<Owner>,
     grace_seconds: i64,
     scratch_volumes: Vec<SmolStr>,
+    preferences: Preferences,
 }
 
 /// The controller that manages a pod.
@@ -217,6 +219,11 @@ impl Pod {
         if is_plain && self.nominated_node.is_none() { self.clone() } else { self.replacement() }
     }
 
+    #[inline]
+    pub(crate) fn preferences(&self) -> &Preferences {
+        &self.conduct.preferences
+    }
+
     /// The template of `claim`, if the claim is yet to be made from it.
     pub(crate) fn unmade<'a>(&self, claim: &'a PodClaim) -> Option<&'a Shared<Request>> {
         claim.template.as_ref().filter(|_| self.uncreated)
@@ -271,6 +278,7 @@ impl Conduct {
             owner: owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid }),
             grace_seconds: pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             scratch_volumes: pod.spec.volumes.iter().filter(is_scratch).map(|volume| volume.name.clone()).collect(),
+            preferences: Preferences::of(pod),
         }
     }
 }

@@ -104,6 +104,13 @@ impl Selector {
         tests.unwrap_or_else(Self::nothing)
     }
 
+    pub fn of_controller(selector: &wire::ControllerSelector) -> Self {
+        match selector {
+            wire::ControllerSelector::Pairs(labels) => Self::of_labels(labels),
+            wire::ControllerSelector::Selector(selector) => Self::parse(Some(selector)),
+        }
+    }
+
     pub fn tests(&self) -> &[Test] {
         &self.0
     }

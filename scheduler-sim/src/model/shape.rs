@@ -1,5 +1,7 @@
 //! What a pod asks of a node and of its neighbours. Replicas share one shape.
 
+use std::borrow::Cow;
+
 use smol_str::SmolStr;
 use tidewater_base::{Effect, Taint};
 
@@ -10,6 +12,8 @@ use crate::storage::InTree;
 use crate::{Resources, Unmodelled, wire};
 
 pub(crate) const DEFAULT_SCHEDULER: &str = "default-scheduler";
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 const ANY_ADDRESS: &str = "0.0.0.0";
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -107,15 +111,21 @@ pub(crate) struct PodSelector {
     pub labels: Selector,
 }
 
-/// A required pod affinity or anti-affinity term.
+/// A pod affinity or anti-affinity term.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Term {
     pub pods: PodSelector,
     pub topology_key: SmolStr,
 }
 
+impl AsRef<Term> for Term {
+    fn as_ref(&self) -> &Term {
+        self
+    }
+}
+
 impl Term {
-    fn parse(term: &wire::PodAffinityTerm, own_namespace: &SmolStr) -> Self {
+    pub fn parse(term: &wire::PodAffinityTerm, own_namespace: &SmolStr) -> Self {
         let namespace_selector = term.namespace_selector.as_ref().map(|selector| Selector::parse(Some(selector)));
         let unspecified = term.namespaces.is_empty() && namespace_selector.is_none();
         let namespaces = sorted(term.namespaces.iter().chain(unspecified.then_some(own_namespace)).cloned());
@@ -124,7 +134,7 @@ impl Term {
     }
 }
 
-/// A hard topology spread constraint.
+/// A topology spread constraint.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Spread {
     pub pods: PodSelector,
@@ -136,7 +146,7 @@ pub(crate) struct Spread {
 }
 
 impl Spread {
-    fn parse(constraint: &wire::SpreadConstraint, pod: &wire::Meta) -> Self {
+    pub fn parse(constraint: &wire::SpreadConstraint, pod: &wire::Meta) -> Self {
         let mut selector = constraint.label_selector.clone();
         if let Some(selector) = &mut selector {
             selector.require_own_values(&constraint.match_label_keys, "In", &pod.labels);
@@ -150,6 +160,20 @@ impl Spread {
             honours_affinity: constraint.node_affinity_policy != "Ignore",
             honours_taints: constraint.node_taints_policy == "Honor",
         }
+    }
+
+    /// The pods that are counted. Unlike in pod affinity, an empty selector counts none.
+    pub fn counted(&self) -> Cow<'_, PodSelector> {
+        if self.pods.labels.is_empty() {
+            Cow::Owned(PodSelector { labels: Selector::nothing(), ..self.pods.clone() })
+        } else {
+            Cow::Borrowed(&self.pods)
+        }
+    }
+
+    /// Whether scoring takes each node for a domain of its own, whatever the label's value.
+    pub fn is_by_node(&self) -> bool {
+        self.topology_key == HOSTNAME
     }
 }
 

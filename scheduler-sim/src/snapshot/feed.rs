@@ -33,10 +33,8 @@ impl Snapshot {
             Object::VolumeAttachment(attachment) => self.storage.set_attachment(name, Some(attachment.spec)),
             Object::DaemonSet(set) => self.daemons.set(key, Some(Daemon::new(*set))),
             Object::Budget(budget) => self.set_budget(key, Some(*budget)),
-            Object::StatefulSet(set) => self.controllers.set((kind, key), Some(set.into())),
-            Object::ReplicaSet(mut it) | Object::Job(mut it) | Object::ReplicationController(mut it) => {
-                it.spec.template = None;
-                self.controllers.set((kind, key), Some(it.into()))
+            Object::ReplicaSet(it) | Object::StatefulSet(it) | Object::Job(it) | Object::ReplicationController(it) => {
+                self.set_controller(kind, key, *it)
             }
         }
     }
@@ -108,8 +106,9 @@ impl Snapshot {
             return false;
         }
         old.inspect(|old| self.index_pod(old, false));
-        new.inspect(|new| self.index_pod(new, true));
+        new.as_ref().inspect(|new| self.index_pod(new, true));
         self.drop_unused();
+        new.inspect(|new| self.topology.prepare_scoring(new, &self.nodes));
         true
     }
 
@@ -173,6 +172,17 @@ impl Snapshot {
             self.probes.clear_cache();
         }
         changed
+    }
+
+    fn set_controller(&mut self, kind: Kind, key: Key, mut controller: wire::Controller) -> bool {
+        if kind != Kind::StatefulSet {
+            controller.spec.template = None;
+        }
+        // The selector only serves to spread new pods, and most ReplicaSets are old revisions that make none.
+        if kind == Kind::Job || controller.spec.replicas == Some(0) {
+            controller.spec.selector = None;
+        }
+        self.controllers.set((kind, key), Some(Arc::new(controller)))
     }
 
     fn set_budget(&mut self, key: Key, budget: Option<wire::Budget>) -> bool {

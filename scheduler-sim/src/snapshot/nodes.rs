@@ -32,6 +32,11 @@ impl Nodes {
         self.by_name.get(name).copied()
     }
 
+    /// How many are present.
+    pub fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
     pub fn id_limit(&self) -> usize {
         self.slots.len()
     }

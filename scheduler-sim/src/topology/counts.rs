@@ -32,6 +32,11 @@ impl<K: Copy + Eq + Hash> Tally<K> {
         self.0.iter().map(|(key, count)| (*key, *count))
     }
 
+    #[inline]
+    pub fn add(&mut self, key: K, count: u32) {
+        self.change(key, count.try_into().unwrap_or(i32::MAX));
+    }
+
     /// Returns the count before and after.
     #[inline]
     pub fn change(&mut self, key: K, by: i32) -> (u32, u32) {

@@ -3,6 +3,7 @@
 //! Pods with one namespace and one set of labels are a *family*. A *counter* counts the pods that some selectors match,
 //! and is made when a probe first needs it. Each family knows its nodes and the counters that match it, so placing a
 //! pod matches no selector. A *repeller* counts the pods that *have* one anti-affinity term, for the symmetry rule.
+//! The terms that score are counted in the same way.
 //!
 //! Nothing here is ever removed, which is what keeps probes valid. The snapshot rebuilds the whole when too much of it
 //! is unused.
@@ -10,22 +11,27 @@
 mod counts;
 mod domains;
 mod namespaces;
+mod terms;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use self::counts::{Counts, Tally};
+use self::counts::Counts;
+pub(crate) use self::counts::Tally;
 pub(crate) use self::domains::Division;
-use self::domains::Domains;
+use self::domains::{Divisions, Domains};
 use self::namespaces::ANY_NAMESPACE;
 use self::namespaces::Namespaces;
+use self::terms::TermIndex;
 use crate::collections::{CowMap, CowVec, Shared};
 use crate::model::index::{LabelIndex, SelectorIndex};
 use crate::model::pod::Identity;
+use crate::model::preferences::WeightedTerm;
 use crate::model::selector::sorted;
-use crate::model::shape::{PodSelector, Term};
+use crate::model::shape::{PodSelector, Term, ZONE};
 use crate::snapshot::Nodes;
 use crate::{Labels, Node, NodeId, Pod};
 
@@ -36,8 +42,7 @@ pub(crate) type Ids = SmallVec<[usize; 2]>;
 pub(crate) struct Topology {
     pub namespaces: Namespaces,
 
-    domains: CowVec<Domains>,
-    domains_by_division: CowMap<Shared<Division>, usize>,
+    divisions: Divisions,
 
     families: CowMap<Shared<Identity>, Family>,
     families_by_label: LabelIndex<Shared<Identity>>,
@@ -47,13 +52,13 @@ pub(crate) struct Topology {
     counters_by_census: CowMap<Shared<Census>, usize>,
     counters_by_label: SelectorIndex<usize>,
 
-    repellers: CowVec<Counter<Term>>,
-    repellers_by_term: CowMap<Shared<Term>, usize>,
-    repellers_by_label: SelectorIndex<usize>,
+    repellers: TermIndex<Term>,
+    weighted_terms: TermIndex<WeightedTerm>,
 
-    /// Families and repellers that have no pod.
+    /// Families that have no pod.
     vacant: usize,
-    /// Whether the families are no longer kept up to date, so that no counter may be added.
+    /// Whether the families and the weighted terms are no longer kept up to date, so that no counter may be added and
+    /// no node scored.
     sealed: bool,
 }
 
@@ -89,7 +94,7 @@ pub(crate) struct Counter<T> {
     pub subject: Shared<T>,
     pub counts: Arc<Counts>,
     domains: usize,
-    /// For a repeller, the pods that have its term, on whatever node.
+    /// In a [`TermIndex`], the pods that have the term, on whatever node.
     owners: u32,
 }
 
@@ -99,7 +104,7 @@ impl Topology {
         Self { namespaces: self.namespaces.clone(), ..Self::default() }
     }
 
-    /// Stops keeping what only new counters need, which is most of what a fork has to copy to place a pod. Before
+    /// Stops keeping what only new counters and scores need, which is most of what a fork has to copy to place a pod. Before
     /// the seal is lifted, every pod must be back where it was.
     pub fn set_sealed(&mut self, sealed: bool) {
         self.sealed = sealed;
@@ -107,7 +112,7 @@ impl Topology {
 
     /// How many entries a rebuild would drop.
     pub fn unused(&self) -> usize {
-        self.vacant + self.counters.len()
+        self.vacant + self.repellers.vacant + self.weighted_terms.vacant + self.counters.len()
     }
 
     #[inline]
@@ -117,21 +122,21 @@ impl Topology {
 
     #[inline]
     pub fn repeller(&self, id: usize) -> &Counter<Term> {
-        &self.repellers[id]
+        &self.repellers.counters[id]
     }
 
     pub fn repeller_count(&self) -> usize {
-        self.repellers.len()
+        self.repellers.counters.len()
     }
 
     /// The count in the node's domain, or `None` if it is in none.
     #[inline]
     pub fn count_at<T>(&self, counter: &Counter<T>, node: NodeId) -> Option<u32> {
-        self.domains[counter.domains].of(node).map(|domain| counter.counts.by_domain.get(domain))
+        self.divisions[counter.domains].of(node).map(|domain| counter.counts.by_domain.get(domain))
     }
 
     pub fn domain_count<T>(&self, counter: &Counter<T>) -> usize {
-        self.domains[counter.domains].count()
+        self.divisions[counter.domains].count()
     }
 
     /// The counters that count such a pod.
@@ -145,9 +150,37 @@ impl Topology {
 
     /// The anti-affinity terms that match such a pod.
     pub fn repellers_matching(&self, pod: &Identity) -> Ids {
-        let candidates = self.repellers_by_label.candidates(&[&pod.namespace, ANY_NAMESPACE], &pod.labels);
-        let matches = |id: &usize| self.repellers[*id].subject.pods.matches(pod, &self.namespaces);
-        candidates.into_iter().copied().filter(matches).collect()
+        self.repellers.matching(pod, &self.namespaces)
+    }
+
+    /// The terms of pods on nodes that score such a pod, each with the pods that have it.
+    pub fn weighted_terms_matching(&self, pod: &Identity) -> impl Iterator<Item = &Counter<WeightedTerm>> {
+        let ids = self.weighted_terms.matching(pod, &self.namespaces);
+        ids.into_iter().map(|id| &self.weighted_terms.counters[id]).filter(|counter| counter.owners > 0)
+    }
+
+    /// Calls `visit` with each node that has pods which match, and their number. A node comes once for each family.
+    pub fn visit_matching(&self, selector: &PodSelector, counts_terminating: bool, mut visit: impl FnMut(NodeId, u32)) {
+        debug_assert!(!self.sealed, "a sealed index would count wrongly");
+        let matches = |pod: &&Shared<Identity>| {
+            (counts_terminating || !pod.terminating) && selector.matches(pod, &self.namespaces)
+        };
+        for family in self.candidate_families(selector).filter(matches).filter_map(|pod| self.families.get(pod)) {
+            family.nodes.iter().for_each(|(node, pods)| visit(node, pods));
+        }
+    }
+
+    /// The domains of all nodes that have `key`. It is quick for the keys that [`Self::prepare_scoring`] has seen.
+    pub fn domains_by(&self, key: &SmolStr, nodes: &Nodes) -> Cow<'_, Domains> {
+        self.divisions.by(key, nodes)
+    }
+
+    /// Keeps at hand the domains that scoring this pod reads.
+    pub fn prepare_scoring(&mut self, pod: &Pod, nodes: &Nodes) {
+        let (preferences, zone) = (pod.preferences(), SmolStr::new_static(ZONE));
+        for key in preferences.topology_keys().chain(preferences.spreads_by_default.then_some(&zone)) {
+            self.divisions.register_key(key, nodes);
+        }
     }
 
     /// Finds or makes the counter for `census`.
@@ -157,7 +190,7 @@ impl Topology {
         if let Some(id) = self.counters_by_census.get(&census) {
             return *id;
         }
-        let counter = self.new_counter(&census, census.division.clone(), nodes);
+        let counter = Counter::new(&census, self.divisions.register(census.division.clone(), nodes));
         let id = self.counters.push(counter);
         for scope in census.selector.scopes() {
             self.counters_by_label.insert(scope, &census.selector.labels, &id);
@@ -170,17 +203,7 @@ impl Topology {
     /// Finds or makes the repeller for `term`.
     #[inline]
     pub fn register_repeller(&mut self, term: &Shared<Term>, nodes: &Nodes) -> usize {
-        if let Some(id) = self.repellers_by_term.get(term) {
-            return *id;
-        }
-        let repeller = self.new_counter(term, Shared::new(Division::by(&term.topology_key)), nodes);
-        let id = self.repellers.push(repeller);
-        for scope in term.pods.scopes() {
-            self.repellers_by_label.insert(scope, &term.pods.labels, &id);
-        }
-        self.repellers_by_term.insert(term.clone(), id);
-        self.vacant += 1;
-        id
+        self.repellers.register(term, &mut self.divisions, nodes)
     }
 
     /// Counts a pod in (`by` is 1) or out (-1).
@@ -188,15 +211,15 @@ impl Topology {
         let counters =
             if self.sealed { self.counters_matching(&pod.identity) } else { self.count_in_family(pod, node, by) };
         for id in counters {
-            self.counters[id].change(node, by, &self.domains);
+            self.counters[id].change(node, by, &self.divisions);
         }
         for term in &pod.shape.anti_affinity {
-            let id = self.register_repeller(term, nodes);
-            let repeller = &mut self.repellers[id];
-            self.vacant -= usize::from(repeller.owners == 0);
-            repeller.owners = repeller.owners.saturating_add_signed(by);
-            self.vacant += usize::from(repeller.owners == 0);
-            repeller.change(node, by, &self.domains);
+            self.repellers.count(term, node, by, &mut self.divisions, nodes);
+        }
+        if !self.sealed {
+            for term in pod.preferences().terms_for_others() {
+                self.weighted_terms.count(term, node, by, &mut self.divisions, nodes);
+            }
         }
     }
 
@@ -214,21 +237,17 @@ impl Topology {
 
     /// Puts a node that has no counted pods into its domains.
     pub fn join(&mut self, id: NodeId, node: &Node) {
-        for index in 0..self.domains.len() {
-            self.domains[index].join(id, node);
-        }
+        self.divisions.join(id, node);
     }
 
     /// Takes a node that has no counted pods out of its domains.
     pub fn leave(&mut self, id: NodeId, node: &Node) {
-        for index in 0..self.domains.len() {
-            self.domains[index].leave(id, node);
-        }
+        self.divisions.leave(id, node);
     }
 
     /// Whether one node can replace the other without any count changing.
     pub fn same_domains(&self, old: &Node, new: &Node) -> bool {
-        self.domains.iter().all(|domains| domains.value_of(old) == domains.value_of(new))
+        self.divisions.agree_on(old, new)
     }
 
     /// Sets or forgets a namespace's labels, and says whether that is a change.
@@ -255,18 +274,6 @@ impl Topology {
         }
     }
 
-    fn new_counter<T>(&mut self, subject: &Shared<T>, division: Shared<Division>, nodes: &Nodes) -> Counter<T> {
-        let domains = self.domains_by_division.get(&division).copied().unwrap_or_else(|| {
-            let mut domains = Domains::new(division.clone());
-            for (id, slot) in nodes.iter() {
-                domains.join(id, &slot.node);
-            }
-            self.domains_by_division.insert(division, self.domains.len());
-            self.domains.push(domains)
-        });
-        Counter { subject: subject.clone(), counts: Arc::default(), domains, owners: 0 }
-    }
-
     /// Counts from nothing, and tells the matching families about the counter.
     fn take_census(&mut self, id: usize) {
         let members = self.families_matching(&self.counters[id].subject);
@@ -276,19 +283,22 @@ impl Topology {
             let Some(family) = self.families.get_mut(&identity) else { continue };
             family.counters.insert(family.counters.partition_point(|other| *other < id), id);
             for (node, pods) in family.nodes.iter() {
-                counter.change(node, pods.try_into().unwrap_or(i32::MAX), &self.domains);
+                counter.change(node, pods.try_into().unwrap_or(i32::MAX), &self.divisions);
             }
         }
     }
 
     fn families_matching(&self, census: &Census) -> Vec<Shared<Identity>> {
-        let selector = &census.selector;
+        let candidates = self.candidate_families(&census.selector);
+        sorted(candidates.filter(|identity| census.matches(identity, &self.namespaces)).cloned())
+    }
+
+    fn candidate_families<'a>(&'a self, selector: &'a PodSelector) -> impl Iterator<Item = &'a Shared<Identity>> {
         let scopes: Vec<&SmolStr> = match selector.namespace_selector {
             Some(_) => self.family_namespaces.keys().filter(|name| selector.reaches(name, &self.namespaces)).collect(),
             None => selector.namespaces.iter().collect(),
         };
-        let candidates = scopes.into_iter().flat_map(|it| self.families_by_label.candidates(it, &selector.labels));
-        sorted(candidates.filter(|identity| census.matches(identity, &self.namespaces)).cloned())
+        scopes.into_iter().flat_map(|scope| self.families_by_label.candidates(scope, &selector.labels))
     }
 
     fn found_family(&mut self, identity: &Shared<Identity>) {
@@ -301,9 +311,13 @@ impl Topology {
 }
 
 impl<T> Counter<T> {
+    fn new(subject: &Shared<T>, domains: usize) -> Self {
+        Self { subject: subject.clone(), counts: Arc::default(), domains, owners: 0 }
+    }
+
     #[inline]
-    fn change(&mut self, node: NodeId, by: i32, domains: &CowVec<Domains>) {
-        if let Some(domain) = domains[self.domains].of(node) {
+    fn change(&mut self, node: NodeId, by: i32, divisions: &Divisions) {
+        if let Some(domain) = divisions[self.domains].of(node) {
             Arc::make_mut(&mut self.counts).change(domain, by);
         }
     }

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use tidewater_base::{Effect, Taint};
 
 use super::{ClaimTemplate, Condition, LabelSelector, Meta, PodTemplate, Quantities, is_default, nullable};
+use crate::Labels;
 
 views! {
     /// A Node.
@@ -72,6 +73,8 @@ views! {
     struct ControllerSpec {
         /// The pods that it wants. A Job has no such field.
         replicas: Option<i32>,
+        /// Its pods, which the scheduler spreads unless they have constraints of their own.
+        selector: Option<ControllerSelector>,
         /// A StatefulSet's claims for each pod.
         volume_claim_templates: Vec<ClaimTemplate>,
         /// What it makes pods from. A snapshot keeps it only for a StatefulSet.
@@ -121,6 +124,16 @@ views! {
         /// Evicted pods that its controller has not yet seen go.
         disrupted_pods: BTreeMap<SmolStr, Timestamp>,
     }
+}
+
+/// Selects a controller's pods.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a label selector")]
+pub enum ControllerSelector {
+    /// A ReplicationController's: labels that must all be present.
+    Pairs(Labels),
+    /// That of any other kind.
+    Selector(LabelSelector),
 }
 
 /// A count, or a percentage such as `25%`.

@@ -63,8 +63,10 @@ fn default_tolerations(tolerations: &mut Vec<Toleration>) {
 }
 
 fn merge_label_keys(spec: &mut PodSpec, labels: &Labels) {
-    let affinity = &mut spec.affinity;
-    for term in affinity.pod_affinity.required.iter_mut().chain(&mut affinity.pod_anti_affinity.required) {
+    let terms = [&mut spec.affinity.pod_affinity, &mut spec.affinity.pod_anti_affinity].into_iter().flat_map(|it| {
+        it.required.iter_mut().chain(it.preferred.iter_mut().map(|preferred| &mut preferred.pod_affinity_term))
+    });
+    for term in terms {
         if let Some(selector) = &mut term.label_selector {
             selector.require_own_values(&term.match_label_keys, "In", labels);
             selector.require_own_values(&term.mismatch_label_keys, "NotIn", labels);

@@ -48,7 +48,7 @@ views! {
         overhead: Quantities,
         /// Labels that its node must have.
         node_selector: Labels,
-        /// Its required affinities.
+        /// Its affinities.
         affinity: Affinity,
         /// The taints that it accepts.
         tolerations: Vec<Toleration>,

@@ -37,7 +37,7 @@ views! {
         match_fields: Vec<Requirement>,
     }
 
-    /// A pod's required affinities. Preferences only score, and are left out.
+    /// A pod's affinities.
     struct Affinity {
         /// The nodes that it may run on.
         node_affinity: NodeAffinity,
@@ -52,6 +52,17 @@ views! {
         /// Absent, it allows every node.
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         required: Option<NodeSelector>,
+        /// Each that a node matches adds to its score.
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<PreferredNodeTerm>,
+    }
+
+    /// Nodes that a pod would rather run on.
+    struct PreferredNodeTerm {
+        /// From 1 to 100.
+        weight: i32,
+        /// The nodes.
+        preference: NodeSelectorTerm,
     }
 
     /// A pod's affinity or anti-affinity to other pods.
@@ -59,6 +70,17 @@ views! {
         /// All of these must hold.
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         required: Vec<PodAffinityTerm>,
+        /// These only score.
+        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+        preferred: Vec<PreferredPodTerm>,
+    }
+
+    /// Pods that a pod would rather be near, or away from.
+    struct PreferredPodTerm {
+        /// From 1 to 100.
+        weight: i32,
+        /// The pods.
+        pod_affinity_term: PodAffinityTerm,
     }
 
     /// Some pods, and what it means to be near them.
@@ -83,7 +105,7 @@ views! {
         max_skew: i32,
         /// The node label whose values are the domains.
         topology_key: SmolStr,
-        /// Only `DoNotSchedule` filters.
+        /// `DoNotSchedule` filters, and `ScheduleAnyway` scores.
         when_unsatisfiable: SmolStr,
         /// The pods that are counted.
         label_selector: Option<LabelSelector>,

@@ -9,6 +9,7 @@ mod nodes;
 mod pinned;
 mod properties;
 mod requests;
+mod scoring;
 mod spread;
 mod volumes;
 mod wire;

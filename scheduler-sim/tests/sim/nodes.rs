@@ -94,9 +94,11 @@ fn what_is_not_modelled_never_fits() {
         ("schedulerName", json!("volcano"), Unmodelled::Scheduler("volcano".into())),
     ] {
         let mut snapshot = cluster([node("a"), pod("web").with(&format!("spec.{field}"), value)]);
+        assert_eq!(snapshot.feasible("web") == "a", field == "schedulerName", "at first any scheduler is modelled");
+        snapshot.set_scheduler_names(Some(Vec::new()));
         assert_eq!(snapshot.probe(&snapshot.get("web")).blocked(), Some(&Rejection::Unmodelled(verdict)));
         assert_eq!(snapshot.feasible("web"), "");
-        snapshot.set_scheduler_names(vec!["volcano".into()]);
+        snapshot.set_scheduler_names(Some(vec!["volcano".into()]));
         assert_eq!(snapshot.feasible("web") == "a", field == "schedulerName");
     }
 }

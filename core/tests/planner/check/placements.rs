@@ -41,7 +41,7 @@ impl Case<'_> {
     fn cluster_without(&self, also_goes: impl Fn(&str) -> bool) -> Snapshot {
         let (mut snapshot, up) = (self.snapshot.clone(), &self.planner.settings.scale_up);
         let schedulers = [&up.compatible_schedulers, &up.bypassed_schedulers, &up.allowed_schedulers];
-        snapshot.set_scheduler_names(schedulers.into_iter().flatten().map(Into::into).collect());
+        snapshot.set_scheduler_names(Some(schedulers.into_iter().flatten().map(Into::into).collect()));
         for (id, node) in self.snapshot.nodes() {
             let pods = self.snapshot.pods_on(id);
             pods.filter(|pod| self.is_expendable(pod) && !pod.is_daemon()).for_each(|pod| snapshot.unplace(pod, id));
