@@ -10,7 +10,7 @@ use tidewater_provider::Provider;
 use tidewater_sim::wire::{Kind, Object};
 use tidewater_sim::{Key, Snapshot};
 
-use crate::cluster::{Change, Cluster, ClusterError, ConfigMap, Permission};
+use crate::cluster::{Change, Cluster, ClusterError, ConfigMap, Permission, Unreadable};
 use crate::names::{PAUSED, PRIORITIES_KEY, PRIORITY_CONFIG_MAP, STATE_KEY};
 use crate::plan::Halt;
 use crate::settings::ExpanderName;
@@ -25,8 +25,11 @@ pub async fn observe(
     providers: &[(String, Arc<dyn Provider>)],
     settings: &Settings,
 ) -> Result<(Vec<Object>, Situation), Error> {
-    let objects: Vec<_> =
-        try_join_all(Kind::ALL.map(|kind| list(cluster, kind))).await?.into_iter().flatten().collect();
+    let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
+    for listing in try_join_all(Kind::ALL.map(|kind| list(cluster, kind))).await? {
+        objects.extend(listing.objects);
+        unreadable.extend(listing.unreadable);
+    }
     let nodes: Snapshot = objects.iter().filter(|object| object.kind() == Kind::Node).cloned().collect();
     let read = async |(name, provider): &(String, Arc<dyn Provider>)| {
         Account::read(name, &**provider, &nodes).await.map_err(|error| Error::Provider { name: name.clone(), error })
@@ -44,6 +47,7 @@ pub async fn observe(
             .or_else(|| objects.iter().find_map(identity_in))
             .ok_or(Error::NoIdentity)?,
         accounts,
+        unreadable,
         priorities: read_priorities(cluster, settings).await?,
         may_delete_claims: cluster.allows(&Permission::delete_claims(None)).await?,
         halt: is_paused(status.as_ref()).then_some(Halt::Paused),
@@ -53,16 +57,23 @@ pub async fn observe(
     Ok((objects, situation))
 }
 
-async fn list(cluster: &dyn Cluster, kind: Kind) -> Result<Vec<Object>, ClusterError> {
-    let (mut changes, mut objects) = (cluster.watch(kind), Vec::new());
+#[derive(Default)]
+struct Listing {
+    objects: Vec<Object>,
+    unreadable: Vec<Unreadable>,
+}
+
+async fn list(cluster: &dyn Cluster, kind: Kind) -> Result<Listing, ClusterError> {
+    let (mut changes, mut listing) = (cluster.watch(kind), Listing::default());
     loop {
         match changes.next().await {
-            Some(Change::Applied(object)) => objects.push(object),
-            Some(Change::Listing) => objects.clear(),
-            Some(Change::Listed) => return Ok(objects),
-            Some(Change::Broken(ClusterError::Forbidden(_))) if kind == Kind::VolumeAttachment => return Ok(Vec::new()),
+            Some(Change::Applied(object)) => listing.objects.push(object),
+            Some(Change::Unreadable(object)) => listing.unreadable.push(object),
+            Some(Change::Listing) => listing = Listing::default(),
+            Some(Change::Listed) => return Ok(listing),
+            Some(Change::Broken(ClusterError::Forbidden(_))) if kind == Kind::VolumeAttachment => return Ok(listing),
             Some(Change::Broken(error)) => return Err(error),
-            Some(Change::Deleted(_) | Change::Unreadable(_) | Change::Resumed) => {}
+            Some(Change::Deleted(_) | Change::Resumed) => {}
             None => return Err(ClusterError::Failed(format!("the listing of {} broke off", kind.plural()))),
         }
     }
@@ -104,8 +115,9 @@ pub(crate) fn is_paused(status: Option<&ConfigMap>) -> bool {
         .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
 }
 
+/// Without stored state, nothing is known of what the instances that exist have run.
 pub(crate) fn memory_in(status: Option<&ConfigMap>, now: Timestamp) -> Memory {
-    let Some(stored) = status.and_then(|status| status.data.get(STATE_KEY)) else { return Memory::default() };
+    let Some(stored) = status.and_then(|status| status.data.get(STATE_KEY)) else { return Memory::lost(now) };
     Memory::from_stored(stored).unwrap_or_else(|error| {
         tracing::warn!("the stored state is set aside, and no older instance without a Node will be deleted: {error}");
         Memory::lost(now)

@@ -111,7 +111,7 @@ impl Needs {
         self.require(&["get", "update"], Resource::of(Kind::Node), "no node can be tainted for removal");
         self.require(&["create"], Resource::all("", "pods/eviction"), "no node can be drained");
         let consequence = "a node with a local volume stays, even if the volume is marked as disposable";
-        self.want(&["get", "delete"], Resource::of(Kind::Claim), consequence);
+        self.want(&["delete"], Resource::of(Kind::Claim), consequence);
     }
 
     fn election(&mut self, settings: &Settings) {

@@ -9,6 +9,7 @@ use tidewater_provider::{Group, Instance, Inventory, NodeMatch, Provider, Provid
 use tidewater_sim::{Key, Snapshot};
 
 use crate::Memory;
+use crate::cluster::Unreadable;
 use crate::plan::Halt;
 
 /// The clouds, the work under way and what is remembered, at one moment.
@@ -37,6 +38,12 @@ pub struct Situation {
     pub may_delete_claims: bool,
     /// The namespaces in which we may, otherwise.
     pub claim_namespaces: BTreeSet<String>,
+    /// The objects that are set aside because they cannot be decoded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<Unreadable>,
+    /// Each claim that a pod has used since the last plan, with that pod's node. The pod may be gone.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub claims_used: BTreeSet<(Key, String)>,
     /// What stops all action, if something outside the planner does.
     pub halt: Option<Halt>,
     /// Count every unbound pod as pending, as for manifests that no scheduler has seen.

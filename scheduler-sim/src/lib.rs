@@ -50,4 +50,5 @@ pub use rejection::{ClaimProblem, Filter, Mismatch, NoVolume, Rejection, Unmodel
 pub use resources::{OtherResources, Resources, human_amount};
 pub use scoring::Scorer;
 pub use snapshot::{Checkpoint, Requested, Snapshot};
+pub use storage::{LocalVolumes, names_a_node};
 pub use tidewater_base::{Effect, Quantity, Taint};

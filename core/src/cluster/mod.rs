@@ -94,6 +94,13 @@ pub struct Unreadable {
     pub cause: String,
 }
 
+impl Unreadable {
+    /// Its kind and name, such as `Pod shop/web`.
+    pub fn name(&self) -> String {
+        format!("{} {}", self.kind.name(), self.key)
+    }
+}
+
 /// What a watch reports.
 #[derive(Clone, Debug)]
 pub enum Change {

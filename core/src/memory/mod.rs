@@ -28,8 +28,12 @@ pub struct Memory {
     pub(crate) failures: BTreeMap<String, Failure>,
     /// The keys of the instances that have had a Node.
     pub(crate) joined: BTreeSet<String>,
-    /// Set when stored state could not be read: any instance from before then may have had a Node.
+    /// Set when stored state was missing or unreadable: any instance from before then may have had a Node.
     pub(crate) lost_at: Option<Timestamp>,
+    /// The instances whose Node was deleted while nothing kept it, by key.
+    pub(crate) vacated: BTreeMap<String, Vacated>,
+    /// Where the data of each volume lies that keeps it on whichever node uses it.
+    pub(crate) whereabouts: BTreeMap<String, Whereabouts>,
     /// The instances that have yet to run a pod, by key.
     pub(crate) newcomers: BTreeMap<String, Newcomer>,
     /// Since when each node has been unneeded.
@@ -61,6 +65,10 @@ pub(crate) struct GroupMemory {
     pub changed: bool,
     /// By offering.
     pub lessons: BTreeMap<String, Lesson>,
+    /// Whether it has had a Node in this cluster.
+    pub has_had_node: bool,
+    /// When we first ordered from it.
+    pub first_order: Option<Timestamp>,
     pub scaled_up: Option<Timestamp>,
     pub removed: Option<Timestamp>,
     pub removal_failed: Option<Timestamp>,
@@ -95,6 +103,22 @@ pub(crate) struct Newcomer {
     /// Whether its failure to come up has been held against its group.
     pub blamed: bool,
     pub resumed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Vacated {
+    /// The name that its Node had.
+    pub node: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Whereabouts {
+    /// It has not been seen in use, so it may be on any node that was there when we first saw it, at this time.
+    UnknownBefore(Timestamp),
+    /// On these nodes.
+    On(BTreeSet<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -60,8 +60,11 @@ pub struct Removal {
     pub cause: RemovalCause,
     /// The pods to evict, apart from those of DaemonSets.
     pub moves: Vec<Move>,
-    /// Local volumes that go with the node, by their owners' consent.
+    /// Local volumes that go with the node by their owners' consent, and whose claims are deleted.
     pub releases: Vec<ClaimRelease>,
+    /// Those whose claims are left alone, since they go with their pods or work on other nodes too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<ClaimRelease>,
 }
 
 /// Why a node goes.
@@ -87,7 +90,7 @@ pub struct Move {
     pub to: Option<String>,
 }
 
-/// A claim to delete so that its pod gets a fresh one.
+/// A claim whose data goes with its node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClaimRelease {
     /// The claim.
@@ -96,6 +99,22 @@ pub struct ClaimRelease {
     pub uid: String,
     /// Its volume.
     pub volume: String,
+    /// Where its owner has agreed to that.
+    #[serde(default)]
+    pub consent: Consent,
+}
+
+/// Where the consent to lose a volume's data is given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Consent {
+    /// On the volume.
+    Volume,
+    /// On the claim.
+    #[default]
+    Claim,
+    /// On every pod that uses it, and in the template of the StatefulSet that owns it.
+    Pods,
 }
 
 /// An instance without a Node to terminate.
@@ -115,6 +134,8 @@ pub struct Cleanup {
 pub enum CleanupCause {
     /// It did not join within the provision time.
     NeverJoined,
+    /// Its Node was deleted while nothing kept it, and has not come back within the provision time.
+    NodeDeleted,
     /// The cloud gave up making it.
     Failed(ProviderError),
 }

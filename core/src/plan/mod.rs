@@ -9,7 +9,7 @@ mod pods;
 mod wording;
 
 pub use actions::{
-    ClaimRelease, Cleanup, CleanupCause, Move, Purchase, PurchaseCause, Removal, RemovalCause, Replacement,
+    ClaimRelease, Cleanup, CleanupCause, Consent, Move, Purchase, PurchaseCause, Removal, RemovalCause, Replacement,
 };
 pub use groups::{GroupReport, Hold, HoldCause, Limit, NodeCounts, OfferingReport};
 use jiff::Timestamp;

@@ -85,8 +85,14 @@ pub enum Keep {
     Unmanaged,
     /// It is an instance of another cluster's, or nobody's.
     Foreign,
-    /// It has no Node, but once had one or holds volumes.
+    /// It has no Node, but holds volumes or is not known to have been empty.
     MayHoldData,
+    /// It has no Node, and nothing shows that its group belongs to this cluster.
+    UnprovenGroup,
+    /// This cluster ordered it, for a group that has left the settings.
+    GroupGone,
+    /// An object that may be on it cannot be decoded.
+    Unreadable { object: String },
     /// It is still coming up, and has until then to do so.
     Coming { until: Timestamp },
     /// Scale-down is off, altogether or for unready nodes.
@@ -133,7 +139,7 @@ pub enum Blocker {
     ControllerMissing,
     /// Its controller wants fewer replicas than this.
     FewReplicas(u32),
-    /// It is in `kube-system` and has no disruption budget; that holds until this time.
+    /// It is in `kube-system` and has an `emptyDir` or no disruption budget; that holds until this time.
     SystemPod(Timestamp),
     /// It keeps data in this `emptyDir` or `hostPath` volume.
     LocalStorage(SmolStr),
@@ -145,7 +151,7 @@ pub enum Blocker {
     BudgetDeadlock(Key),
     /// Its replacement has to wait until the Node is deleted, and nothing here deletes Nodes.
     NodesLinger,
-    /// It tolerates the removal taint, so its replacement could land on the same node.
+    /// It has a claim and tolerates the removal taint, so its replacement could take the volume to the same node.
     ToleratesRemoval,
 }
 
@@ -155,6 +161,10 @@ pub enum Blocker {
 pub enum VolumeHold {
     /// Its owner has not marked it disposable.
     NoConsent,
+    /// It needs a label that only this node has, so it may or may not be local.
+    PerhapsLocal,
+    /// It keeps its data on whichever node it was used on, and which that was is not known.
+    WhereaboutsUnknown,
     /// Its claim is gone, and its data is retained.
     Retained,
     /// We may not delete its claim.

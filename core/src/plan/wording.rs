@@ -60,6 +60,9 @@ impl Display for Removal {
             write!(f, "; evicts {}", counted(self.moves.len(), "pod"))?;
         }
         self.releases.iter().try_for_each(|release| write!(f, "; deletes the disposable claim {}", release.claim))?;
+        self.abandoned
+            .iter()
+            .try_for_each(|it| write!(f, "; gives up the data of the disposable claim {}", it.claim))?;
         with_price(f, "saves", self.price.as_ref(), 1)
     }
 }
@@ -87,6 +90,7 @@ impl Display for CleanupCause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NeverJoined => f.write_str("it never joined the cluster"),
+            Self::NodeDeleted => f.write_str("its Node was deleted, and it held nothing that keeps a node"),
             Self::Failed(error) => write!(f, "it could not be made: {error}"),
         }
     }
@@ -243,7 +247,12 @@ impl Display for Keep {
         match self {
             Self::Unmanaged => f.write_str("it is in no group"),
             Self::Foreign => f.write_str("it has no Node here, and this cluster did not order it"),
-            Self::MayHoldData => f.write_str("it has no Node, but once had one or holds volumes"),
+            Self::MayHoldData => f.write_str("it has no Node, but may hold data or protected pods"),
+            Self::UnprovenGroup => {
+                f.write_str("its group has never had a Node in this cluster, and was not grown by it")
+            }
+            Self::GroupGone => f.write_str("its group has left the settings"),
+            Self::Unreadable { object } => write!(f, "{object} cannot be decoded, and may be on it"),
             Self::Coming { until } => write!(f, "it is still coming up, and has until {}", time(until)),
             Self::Disabled => f.write_str("scale-down is turned off for it"),
             Self::Annotated => write!(f, "it is annotated {SCALE_DOWN_DISABLED}"),
@@ -258,10 +267,11 @@ impl Display for Keep {
             Self::Minimum { limit } => write!(f, "the minimum is {limit}"),
             Self::Headroom => f.write_str("it is the group's spare room"),
             Self::Pod { pod, blocker } => write!(f, "pod {pod} {blocker}"),
-            Self::Volume { volume, claim: Some(claim), hold } => {
-                write!(f, "local volume {volume} of claim {claim} {hold}")
+            Self::Volume { volume, claim, hold } => {
+                write!(f, "{}volume {volume}", if *hold == VolumeHold::PerhapsLocal { "" } else { "local " })?;
+                claim.iter().try_for_each(|claim| write!(f, " of claim {claim}"))?;
+                write!(f, " {hold}")
             }
-            Self::Volume { volume, claim: None, hold } => write!(f, "local volume {volume} {hold}"),
             Self::NoRoom { pod, rejection } => {
                 write!(f, "pod {pod} fits on no node that stays")?;
                 rejection.iter().try_for_each(|rejection| write!(f, " ({rejection})"))
@@ -277,6 +287,9 @@ impl Keep {
         match self {
             Self::Unmanaged => "only nodes of a configured group are removed".into(),
             Self::Foreign | Self::MayHoldData => "delete it by hand if nobody needs it".into(),
+            Self::UnprovenGroup => "if the group is another cluster's, take it out of the settings".into(),
+            Self::GroupGone => "put its group back with a minimum of 0, or drain and delete it by hand".into(),
+            Self::Unreadable { .. } => "mend or delete that object".into(),
             Self::Coming { .. } | Self::GaveUp { .. } | Self::Awaited => "wait".into(),
             Self::Disabled => "turn scale-down on".into(),
             Self::Annotated => "take the annotation off".into(),
@@ -303,7 +316,7 @@ impl Display for Blocker {
             Self::ControllerMissing => f.write_str("belongs to a controller that is gone"),
             Self::FewReplicas(least) => write!(f, "belongs to a controller with fewer than {least} replicas"),
             Self::SystemPod(until) => {
-                write!(f, "is a system pod with no disruption budget, held until {}", time(until))
+                write!(f, "is a system pod with an emptyDir or without a disruption budget, held until {}", time(until))
             }
             Self::LocalStorage(volume) => write!(f, "keeps data on the node, in volume {volume}"),
             Self::Budget(budget) => write!(f, "is under disruption budget {budget}, which allows no eviction"),
@@ -317,7 +330,9 @@ impl Display for Blocker {
             Self::NodesLinger => {
                 f.write_str("can run again only once the Node is deleted, and nothing deletes Nodes here")
             }
-            Self::ToleratesRemoval => f.write_str("tolerates the removal taint, so it could come straight back"),
+            Self::ToleratesRemoval => {
+                f.write_str("has a claim and tolerates the removal taint, so it could come straight back")
+            }
         }
     }
 }
@@ -329,7 +344,7 @@ impl Blocker {
             Self::NotReplicated | Self::CustomController(_) => format!("annotate the pod {SAFE_TO_EVICT}=true"),
             Self::ControllerMissing => "delete the pod".into(),
             Self::FewReplicas(_) => "add replicas, or lower the minimum replica count".into(),
-            Self::SystemPod(_) => "give the pod a disruption budget, or wait".into(),
+            Self::SystemPod(_) => format!("wait, or annotate the pod {SAFE_TO_EVICT}=true"),
             Self::LocalStorage(volume) => format!("annotate the pod {SAFE_TO_EVICT_LOCAL_VOLUMES}={volume}"),
             Self::Budget(_) | Self::BudgetDeadlock(_) => "loosen the budget, or add replicas".into(),
             Self::SeveralBudgets => "make the budgets' selectors distinct".into(),
@@ -343,6 +358,8 @@ impl Display for VolumeHold {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::NoConsent => "is not marked as disposable",
+            Self::PerhapsLocal => "needs a label that only this node has, so its data may lie on it",
+            Self::WhereaboutsUnknown => "has not been seen in use, so its data may lie on this node",
             Self::Retained => "is released, and its data is retained",
             Self::NoPermission => "is disposable, but the autoscaler may not delete claims",
             Self::NotRecreated => "is disposable, but nothing would make a new claim",
@@ -354,9 +371,13 @@ impl VolumeHold {
     fn remedy(self) -> String {
         match self {
             Self::NoConsent => format!(
-                "if the data may be lost, annotate the claim {DISPOSABLE}=true, or name the volume in each pod's \
-                 {SAFE_TO_EVICT_LOCAL_VOLUMES}"
+                "if the data may be lost, annotate the claim {DISPOSABLE}=true, or name the volume in \
+                 {SAFE_TO_EVICT_LOCAL_VOLUMES} in its owner's template and on each pod that uses it"
             ),
+            Self::PerhapsLocal => "if new nodes get that label too, declare it among the group's labels".into(),
+            Self::WhereaboutsUnknown => {
+                format!("give the volume a node affinity or, if the data may be lost, annotate it {DISPOSABLE}=true")
+            }
             Self::Retained => format!("delete the volume, or annotate it {DISPOSABLE}=true"),
             Self::NoPermission => "grant delete on persistentvolumeclaims".into(),
             Self::NotRecreated => "make the claim from a StatefulSet's template, or delete it".into(),

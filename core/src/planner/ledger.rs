@@ -94,6 +94,7 @@ impl<'a> Ceiling<'a> {
             (limit, limit.most.saturating_sub(pools.filter(|pool| inside[*pool]).count() as u32))
         });
         let prices = survey.members.iter().filter(|member| member.counts()).filter_map(|member| member.price.as_ref());
+        let prices = prices.chain(survey.orphans.iter().filter_map(|orphan| orphan.price.as_ref()));
         Self {
             survey,
             sizes,

@@ -15,6 +15,8 @@ mod draft;
 mod headroom;
 mod ledger;
 mod lessons;
+mod local_data;
+mod looks;
 mod money;
 mod offers;
 mod outlook;
@@ -30,6 +32,7 @@ use tidewater_sim::Snapshot;
 use tidewater_sim::fit::{Fitter, Inline};
 pub use up::expander::{Candidate, Expander};
 
+pub(crate) use looks::{Look, Objection, Stage};
 pub(crate) use usage::{has_had_its_time, is_workload};
 
 use self::draft::Draft;
@@ -37,7 +40,6 @@ use self::offers::Offers;
 use self::outlook::Outlook;
 use self::survey::Survey;
 use self::up::Market;
-use crate::plan::Removal;
 use crate::{Memory, Plan, Settings, Situation};
 
 /// Plans on the calling thread, with the built-in expanders.
@@ -67,6 +69,7 @@ impl<'a> Planner<'a> {
         let survey = Survey::take(snapshot, situation, self.settings);
         let mut draft = Draft::new(&survey);
         lessons::learn(&survey, &mut draft);
+        local_data::remember(&survey, &mut draft);
         upkeep::tend(&survey, &mut draft);
         let offers = Offers::list(&survey, &mut draft);
         let market = Market::open(self, &survey, &offers, &mut draft);
@@ -75,35 +78,4 @@ impl<'a> Planner<'a> {
         summary::write(&survey, &offers, fates, &mut draft);
         (draft.plan, draft.memory)
     }
-
-    /// Judges a node that is being removed once more: whether it may still go, and if not, why.
-    pub(crate) fn confirm(
-        &self,
-        snapshot: &Snapshot,
-        situation: &Situation,
-        removal: &Removal,
-        look: Look,
-    ) -> Result<(), String> {
-        let mut situation = situation.clone();
-        situation.removing.remove(&removal.node);
-        let survey = Survey::take(snapshot, &situation, self.settings);
-        if look == Look::Last {
-            return down::confirm_emptied(&survey, removal);
-        }
-        let mut draft = Draft::new(&survey);
-        let offers = Offers::list(&survey, &mut draft);
-        let mut outlook = Outlook::project(&survey, &offers);
-        outlook.use_last(&removal.node);
-        let market = Market::open(self, &survey, &offers, &mut draft);
-        down::confirm(&survey, up::settle(&market, outlook, &mut draft), removal)
-    }
-}
-
-/// The two times at which a removal is judged again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Look {
-    /// After the taint, before the first eviction.
-    Second,
-    /// After the drain, before anything is deleted.
-    Last,
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tidewater_sim::wire::Kind;
 use tidewater_sim::{Node, NodeId, Pod, Snapshot};
 
 use super::headroom;
@@ -126,6 +127,10 @@ impl Outlook {
             _ => return,
         };
         let node = survey.snapshot.node(id);
+        // Nobody knows how much room is left beside a pod that cannot be read.
+        if survey.unreadable_on(&node.name).is_some_and(|object| object.kind != Kind::Volume) {
+            return;
+        }
         if let Some(member) = member.filter(|_| is_young) {
             let template = offer.map(|offer| offers[offer].blank.node());
             self.snapshot.replace_node(id, Arc::new(completed(survey, member, node, template)));

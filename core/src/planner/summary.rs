@@ -6,7 +6,8 @@ use tidewater_provider::Price;
 use super::draft::Draft;
 use super::money::{add_to, paid_until};
 use super::offers::Offers;
-use super::survey::{Member, Survey};
+use super::survey::{Member, Orphan, Survey};
+use super::upkeep;
 use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport};
 
 /// `fates` has one for each of the survey's machines.
@@ -33,8 +34,8 @@ pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: 
         let fate = match member.state {
             _ if cleaned.contains(&member.key) => Fate::Leaving,
             NodeState::Leaving => Fate::Leaving,
-            NodeState::Overdue if super::upkeep::may_hold_data(survey, member) => Fate::Kept(Keep::MayHoldData),
-            _ => Fate::Kept(Keep::Coming { until: member.deadline }),
+            NodeState::Overdue if let Err(keep) = upkeep::check_disposable(survey, member) => Fate::Kept(keep),
+            _ => Fate::Kept(Keep::Coming { until: upkeep::last_chance(survey, member) }),
         };
         nodes.push((Some(member), node_report(survey, member.name, Some(member), member.state, fate)));
     }
@@ -55,6 +56,13 @@ pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: 
     draft.plan.groups = groups;
     draft.plan.nodes = nodes.into_iter().map(|(_, report)| report).collect();
     report_strangers(survey, draft);
+    report_orphans(survey, draft);
+    for object in &survey.situation.unreadable {
+        draft.notice(
+            NoticeKind::UnreadableObject,
+            format!("{} cannot be decoded, and is set aside: {}", object.name(), object.cause),
+        );
+    }
     draft.plan.nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     for account in &survey.situation.accounts {
         if let Some(failure) = &account.failure {
@@ -105,6 +113,27 @@ fn report_strangers(survey: &Survey<'_>, draft: &mut Draft) {
                 format!("{} is labelled for {group}, but {}; it is left alone", instance.name, Keep::Foreign),
             );
         }
+    }
+}
+
+/// The reports on the Nodes must still be in the order of the survey's machines.
+fn report_orphans(survey: &Survey<'_>, draft: &mut Draft) {
+    for Orphan { instance, node, price } in &survey.orphans {
+        let reports = &mut draft.plan.nodes;
+        let place = node.and_then(|node| survey.machine_named(&survey.snapshot.node(node).name)).unwrap_or_else(|| {
+            reports.push(node_report(survey, &instance.name, None, NodeState::Overdue, Fate::Leaving));
+            reports.len() - 1
+        });
+        let report = &mut reports[place];
+        (report.offering, report.price) = (Some(instance.offering.as_str().into()), price.clone());
+        report.fate = Fate::Kept(Keep::GroupGone);
+        add_to(&mut draft.plan.totals.price, price.as_ref(), 1);
+        add_to(&mut draft.plan.totals.planned_price, price.as_ref(), 1);
+        let message = format!(
+            "{} was ordered for {:?}, which has left the settings; it is left alone",
+            instance.name, instance.group
+        );
+        draft.notice(NoticeKind::StrayInstance, message);
     }
 }
 

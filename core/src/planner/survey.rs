@@ -1,20 +1,21 @@
 //! Who is who: every Node, instance and open order, its group, and where it is in its life.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smol_str::SmolStr;
 use tidewater_provider::{Group, Instance, InstanceState, NodeTemplate, Owner, Price};
+use tidewater_sim::wire::{Kind, Volume};
 use tidewater_sim::{Node, NodeId, Pod, Resources, Snapshot};
 
+use super::local_data::{LocalData, Tie};
 use super::money::Exchange;
 use super::taints::Meaning;
 use super::usage::{Usage, is_expendable, is_workload};
 use crate::clock::after;
+use crate::cluster::Unreadable;
 use crate::memory::Culprit;
 use crate::names::AUTOSCALER_ENABLED;
 use crate::plan::{Halt, NodeState};
@@ -61,6 +62,13 @@ pub struct Machine {
     pub usage: Usage,
 }
 
+/// An instance of ours that is in none of the groups. It still costs money.
+pub struct Orphan<'a> {
+    pub instance: &'a Instance,
+    pub node: Option<NodeId>,
+    pub price: Option<Price>,
+}
+
 pub struct Survey<'a> {
     pub snapshot: &'a Snapshot,
     pub situation: &'a Situation,
@@ -72,8 +80,10 @@ pub struct Survey<'a> {
     pub machines: Vec<Machine>,
     /// Instances in our groups that are not ours, each after its pool.
     pub strangers: Vec<(usize, &'a Instance)>,
+    /// Instances that this cluster ordered for groups that have left the settings.
+    pub orphans: Vec<Orphan<'a>>,
     pub halt: Option<Halt>,
-    pinned: OnceCell<BTreeMap<SmolStr, Vec<SmolStr>>>,
+    local_data: OnceCell<LocalData>,
 }
 
 impl Pool<'_> {
@@ -114,8 +124,9 @@ impl<'a> Survey<'a> {
             members: Vec::new(),
             machines: Vec::new(),
             strangers: Vec::new(),
+            orphans: Vec::new(),
             halt: None,
-            pinned: OnceCell::new(),
+            local_data: OnceCell::new(),
         };
         survey.enrol();
         let states: Vec<_> = survey.members.iter().map(|member| survey.state_of(member)).collect();
@@ -135,9 +146,19 @@ impl<'a> Survey<'a> {
         for account in &situation.accounts {
             let nodes = self.nodes_by_instance(account);
             for instance in account.instances() {
-                let Some(&pool) = pool_named.get(instance.group.as_str()) else { continue };
                 let node = nodes.get(instance.id.as_str()).copied().filter(|node| self.owns(instance, Some(*node)));
                 let node = node.filter(|node| taken.insert(*node));
+                let Some(&pool) = pool_named.get(instance.group.as_str()) else {
+                    let is_marked = matches!(&instance.owner, Owner::Cluster(id) if *id == situation.cluster_id);
+                    if is_marked && instance.state != InstanceState::Terminating {
+                        self.orphans.push(Orphan {
+                            instance,
+                            node,
+                            price: self.exchange.convert(instance.price.as_ref()),
+                        });
+                    }
+                    continue;
+                };
                 if self.owns(instance, node) {
                     let member = self.member_for(pool, instance, node, unlisted.remove(instance.name.as_str()));
                     self.admit(member);
@@ -177,7 +198,11 @@ impl<'a> Survey<'a> {
                 .and_then(|node| self.snapshot.node(node).provider_id.strip_suffix(&instance.id))
                 .is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('/')),
             // A cloud controller may delete the Node before the provider has answered that the instance is gone.
-            Owner::Unmarked => node.is_some() || self.situation.removing.contains_key(&instance.name),
+            Owner::Unmarked => {
+                node.is_some()
+                    || self.situation.removing.contains_key(&instance.name)
+                    || self.situation.memory.vacated.contains_key(&instance_key(&instance.group, &instance.id))
+            }
         }
     }
 
@@ -203,7 +228,8 @@ impl<'a> Survey<'a> {
         let real = node.map(|node| self.snapshot.node(node));
         let first_seen = || self.situation.memory.newcomers.get(&key).map(|newcomer| newcomer.seen);
         let created = instance.created.or_else(first_seen).or(real.and_then(|node| node.created)).unwrap_or(self.now);
-        let name = real.map_or(instance.name.as_str(), |node| node.name.as_str());
+        let former_name = self.situation.memory.vacated.get(&key).map(|vacated| vacated.node.as_str());
+        let name = real.map(|node| node.name.as_str()).or(former_name).unwrap_or(&instance.name);
         let member = self.on_order(pool, name, &instance.offering, created);
         let price = self.exchange.convert(instance.price.as_ref()).or(member.price);
         Member { instance: Some(instance), key, node, on_order, price, ..member }
@@ -365,15 +391,28 @@ impl<'a> Survey<'a> {
         machine.state == NodeState::Gone && self.now >= self.linger_deadline(&self.snapshot.node(machine.id).name)
     }
 
-    /// The volumes that can be reached from this node alone.
-    pub fn pinned_to(&self, node: &str) -> &[SmolStr] {
-        let pinned = self.pinned.get_or_init(|| {
-            let templates = self.pools.iter().flat_map(|pool| &pool.group.offerings).map(|offering| &offering.template);
-            let places: FxHashSet<_> =
-                templates.flat_map(|template| &template.placement_labels).map(String::as_str).collect();
-            self.snapshot.pinned_volumes(|key, _| places.contains(key)).into_iter().collect()
-        });
-        pinned.get(node).map_or(&[], Vec::as_slice)
+    pub fn local_data(&self) -> &LocalData {
+        self.local_data.get_or_init(|| LocalData::locate(self))
+    }
+
+    /// The volumes whose data does or may lie on an instance.
+    pub fn data_on(&self, member: &Member<'_>) -> Vec<(&Volume, Tie)> {
+        self.local_data().on(member.name, member.created, self.snapshot)
+    }
+
+    /// An object that cannot be decoded and may be on this node. A volume may be on any.
+    pub fn unreadable_on(&self, node: &str) -> Option<&'a Unreadable> {
+        self.situation.unreadable.iter().find(|object| match object.kind {
+            Kind::Volume => true,
+            Kind::Node => object.key.name == node,
+            _ => object.node.as_deref() == Some(node),
+        })
+    }
+
+    /// The place in [`Self::machines`] of the Node with this name.
+    pub fn machine_named(&self, name: &str) -> Option<usize> {
+        let id = self.snapshot.node_id(name)?;
+        self.machines.binary_search_by_key(&id, |machine| machine.id).ok()
     }
 
     pub fn reference(&self, member: &Member<'_>) -> InstanceRef {

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-use tidewater_provider::{InstanceState, Launching};
+use tidewater_provider::{InstanceState, Launching, Owner};
 
 use super::draft::Draft;
 use super::survey::{Member, Survey};
 use super::taints::Meaning;
 use crate::clock::after;
 use crate::memory::Newcomer;
-use crate::plan::{Cleanup, CleanupCause, HoldCause, NodeState, NoticeKind};
+use crate::plan::{Cleanup, CleanupCause, HoldCause, Keep, NodeState, NoticeKind};
 
-/// An instance that is overdue when first seen gets this long, in case its Node is only late in reaching us.
-const FIRST_SIGHT_GRACE: Duration = Duration::from_mins(2);
 /// A resumption that a crash interrupted is repeated after this long.
 const RESUME_AGAIN: Duration = Duration::from_secs(30);
 
@@ -31,6 +30,10 @@ pub fn tend(survey: &Survey<'_>, draft: &mut Draft) {
             draft.memory.newcomers.entry(member.key.clone()).or_insert(newcomer);
         }
         draft.wake_at(member.deadline);
+        if member.node.is_some() {
+            draft.memory.vacated.remove(&member.key);
+            draft.memory.group(&survey.pools[member.pool].group.name).has_had_node = true;
+        }
         match member.node {
             Some(_) if has_joined && !draft.memory.newcomers.contains_key(&member.key) => {}
             Some(node) => {
@@ -60,6 +63,7 @@ fn forget_the_departed(survey: &Survey<'_>, draft: &mut Draft) {
         }
     }
     draft.memory.joined.retain(|key| listed.contains(key.as_str()));
+    draft.memory.vacated.retain(|key, _| listed.contains(key.as_str()));
 }
 
 /// Nodes that were bought together count once: a purchase is new if it came after the last waste was counted.
@@ -119,36 +123,72 @@ fn blame(survey: &Survey<'_>, member: &Member<'_>, message: &str, draft: &mut Dr
     }
 }
 
-/// Whether an instance without a Node has to be left to the operator.
-pub fn may_hold_data(survey: &Survey<'_>, member: &Member<'_>) -> bool {
-    let memory = &survey.situation.memory;
-    memory.joined.contains(&member.key)
-        || memory.lost_at.is_some_and(|lost| member.created < lost)
-        || member.instance.is_some_and(|instance| instance.has_volumes || instance.protected)
-        || !survey.pinned_to(member.name).is_empty()
+/// Checks that nothing can be lost with an instance that has no Node.
+pub fn check_disposable(survey: &Survey<'_>, member: &Member<'_>) -> Result<(), Keep> {
+    let (Some(instance), memory) = (member.instance, &survey.situation.memory) else { return Ok(()) };
+    let group = memory.groups.get(&instance.group);
+    if instance.owner == Owner::Group
+        && !group.is_some_and(|group| group.has_had_node || group.first_order.or(group.scaled_up).is_some())
+    {
+        return Err(Keep::UnprovenGroup);
+    }
+    if let Some(object) = survey.unreadable_on(member.name) {
+        return Err(Keep::Unreadable { object: object.name() });
+    }
+    let is_named = !survey.data_on(member).is_empty()
+        || survey.snapshot.pods_without_node(member.name).next().is_some()
         // A Node of its name that was not recognised as its own.
-        || survey.snapshot.node_id(member.name).is_some()
+        || survey.snapshot.node_id(member.name).is_some();
+    let is_known_empty = memory.vacated.contains_key(&member.key) || is_known_never_to_have_joined(survey, member);
+    if is_known_empty && !is_named && !instance.has_volumes && !instance.protected {
+        Ok(())
+    } else {
+        Err(Keep::MayHoldData)
+    }
+}
+
+/// That takes having followed it from its start. A record that is missing proves nothing: the state may have been
+/// lost, or stored before the instance came and its Node was deleted.
+fn is_known_never_to_have_joined(survey: &Survey<'_>, member: &Member<'_>) -> bool {
+    let memory = &survey.situation.memory;
+    let state = member.instance.map(|instance| &instance.state);
+    let was_never_made = matches!(state, Some(InstanceState::Placeholder | InstanceState::Failed(_)));
+    let first_seen = memory.newcomers.get(&member.key).map_or(survey.now, |newcomer| newcomer.seen);
+    // Clouds give the time of creation in whole seconds.
+    let is_remembered = memory.lost_at.is_none_or(|lost| member.created.as_second() >= lost.as_second());
+    // An instance with no time of its own is dated by when it was first seen, which proves nothing unless we had
+    // ordered one by then.
+    let first_order = memory.groups.get(&survey.pools[member.pool].group.name).and_then(|group| group.first_order);
+    let is_dated = member.instance.is_some_and(|instance| instance.created.is_some())
+        || memory.lost_at.is_none()
+        || first_order.is_some_and(|ordered| first_seen > ordered);
+    !memory.joined.contains(&member.key)
+        && (was_never_made || (is_remembered && is_dated && first_seen < member.deadline))
+}
+
+/// Until when an instance without a Node is given time to get one.
+pub fn last_chance(survey: &Survey<'_>, member: &Member<'_>) -> Timestamp {
+    let vacated = survey.situation.memory.vacated.get(&member.key);
+    vacated.map_or(member.deadline, |vacated| after(vacated.at, survey.pools[member.pool].provision_time))
 }
 
 fn clear_away(survey: &Survey<'_>, member: &Member<'_>, draft: &mut Draft) {
     let pool = &survey.pools[member.pool];
-    if may_hold_data(survey, member) {
-        let message =
-            format!("{} of {} has no Node and may hold data, so it is left alone", member.name, pool.group.name);
-        return draft.notice(NoticeKind::StrayInstance, message);
+    if let Err(keep) = check_disposable(survey, member) {
+        return draft.notice(
+            NoticeKind::StrayInstance,
+            format!("{} of {} is left alone: {keep}", member.name, pool.group.name),
+        );
     }
-    let seen = draft.memory.newcomers.get(&member.key).map_or(survey.now, |newcomer| newcomer.seen);
     let cause = match member.instance.map(|instance| &instance.state) {
+        _ if draft.memory.vacated.contains_key(&member.key) => CleanupCause::NodeDeleted,
         Some(InstanceState::Failed(error)) => CleanupCause::Failed(error.clone()),
         _ => CleanupCause::NeverJoined,
     };
-    if seen < member.deadline {
+    if cause != CleanupCause::NodeDeleted {
         blame(survey, member, &format!("{} did not join within the provision time", member.name), draft);
-    } else if cause == CleanupCause::NeverJoined {
-        let grace_ends = after(seen, FIRST_SIGHT_GRACE.min(pool.provision_time));
-        if survey.now < grace_ends {
-            return draft.wake_at(grace_ends);
-        }
+    } else if survey.now < last_chance(survey, member) {
+        return draft.wake_at(last_chance(survey, member));
     }
     if let Some(given_up) = draft.memory.given_up.get(member.name) {
         return draft.wake_at(given_up.until);

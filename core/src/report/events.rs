@@ -198,7 +198,7 @@ fn subjects(what: &Happening) -> Vec<(About<'_>, &'static str)> {
         Happening::RemovalAborted { removal, .. } => vec![(Node(&removal.node), "ScaleDownCancelled")],
         Happening::CleanedUp { error: Some(_), .. } => vec![(Status, "DeleteUnregisteredFailed")],
         Happening::CleanedUp { cleanup, .. } => match cleanup.cause {
-            CleanupCause::NeverJoined => vec![(Status, "DeleteUnregistered")],
+            CleanupCause::NeverJoined | CleanupCause::NodeDeleted => vec![(Status, "DeleteUnregistered")],
             CleanupCause::Failed(_) => vec![(Status, "ScaleUpFailed")],
         },
         Happening::TaintCleared { node, .. } => vec![(Node(node), "ClusterAutoscalerCleanup")],

@@ -159,7 +159,7 @@ impl Metrics {
     fn cleaned_up(&self, cleanup: &Cleanup) {
         let InstanceRef { group, offering, .. } = &cleanup.instance;
         match &cleanup.cause {
-            CleanupCause::NeverJoined => self.gauges.present().unregistered_removed += 1,
+            CleanupCause::NeverJoined | CleanupCause::NodeDeleted => self.gauges.present().unregistered_removed += 1,
             CleanupCause::Failed(error) => self.order_failed(group, offering, error),
         }
     }

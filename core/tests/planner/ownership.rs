@@ -1,6 +1,8 @@
 //! What is ours, and what becomes of instances without a Node and Nodes without an instance.
 
 use tidewater_core::Memory;
+use tidewater_core::cluster::Unreadable;
+use tidewater_sim::wire::Kind;
 
 use crate::prelude::*;
 
@@ -76,16 +78,50 @@ fn an_instance_that_never_joins_goes_even_at_the_minimum_and_backs_its_group_off
 }
 
 #[test]
-fn one_that_is_overdue_at_first_sight_gets_a_little_longer() {
+fn one_that_is_overdue_at_first_sight_may_have_had_a_node() {
     let mut world = booting();
     world.situation.memory = Memory::default();
-    assert!(world.wait(60).plan().is_idle());
-    assert_eq!(world.wait(2).plan().cleanups.len(), 1);
+    assert_eq!(world.wait(60).plan_when_due().fate("lost"), Fate::Kept(Keep::MayHoldData));
+}
+
+#[test]
+fn nothing_is_cleared_away_from_a_group_that_is_not_known_to_be_this_clusters() {
+    let mut world = booting();
+    world.instance("lost").owner = Owner::Group;
+    let plan = world.wait(60).plan();
+    assert_eq!((plan.fate("lost"), plan.hold("pool")), (Fate::Kept(Keep::UnprovenGroup), None));
+    assert_eq!(world.clone().remember("pool", "first_order").plan().cleanups.len(), 1);
+    assert_eq!(world.nodes("pool", &["a"]).plan_when_due().cleanups.len(), 1);
+}
+
+#[test]
+fn an_instance_whose_group_has_left_the_settings_is_named_and_paid_for() {
+    let mut world = World::new([pool(), group("old", 4, 2.0)]).nodes("old", &["a", "b"]).with([pending("web", 3900)]);
+    world.groups.pop();
+    world.instances.iter_mut().for_each(|instance| instance.price = Some(Price::hourly(2.0, "EUR")));
+    world.delete("b").edit("a", |node| node.with("spec.unschedulable", true));
+    world.settings.limits.max_monthly_price = Some(4.5 * Price::hourly(1.0, "EUR").monthly);
+    let plan = world.plan_unchecked().0;
+    assert_eq!([plan.fate("a"), plan.fate("b")], [Fate::Kept(Keep::GroupGone), Fate::Kept(Keep::GroupGone)]);
+    assert_eq!((plan.totals.price[0].hourly, plan.notices.len()), (4.0, 2));
+    assert_is!(plan.obstacle("web"), Some(Obstacle::Limit(Limit::MonthlyPrice(_))));
+}
+
+#[test]
+fn an_object_that_cannot_be_decoded_keeps_its_node_and_stops_nothing_else() {
+    let mut world = World::new([pool()]).nodes("pool", &["a", "b"]);
+    let (node, cause) = (Some("a".to_owned()), "odd".to_owned());
+    world.situation.unreadable.push(Unreadable { kind: Kind::Pod, key: key("odd"), node, cause });
+    let plan = world.plan_when_due();
+    assert_is!(plan.fate("a"), Fate::Kept(Keep::Unreadable { .. }));
+    assert!(plan.removed() == "b" && plan.notes(NoticeKind::UnreadableObject));
+    assert_eq!(world.with(replicas("web", 2, 3900)).plan().bought(), "1 pool", "the room on a is unknown");
 }
 
 #[test]
 fn one_that_may_hold_data_is_left_alone() {
-    let causes: [fn(&mut World); 5] = [
+    let causes: [fn(&mut World); 6] = [
+        |world| world.objects.push(running("web", 100, "lost")),
         |world| world.instance("lost").has_volumes = true,
         |world| world.instance("lost").protected = true,
         |world| world.objects.extend(bound_claim("data", "local", one_of(HOSTNAME, &["lost"]))),

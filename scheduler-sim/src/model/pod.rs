@@ -66,8 +66,9 @@ struct Conduct {
     annotations: Labels,
     owner: Option<Owner>,
     grace_seconds: i64,
-    scratch_volumes: Vec<SmolStr>,
     preferences: Preferences,
+    host_paths: Vec<SmolStr>,
+    empty_dirs: Vec<SmolStr>,
 }
 
 /// The controller that manages a pod.
@@ -159,9 +160,14 @@ impl Pod {
         &self.shape.scheduler
     }
 
-    /// The names of its `hostPath` volumes, and of its `emptyDir` volumes that are not in memory.
-    pub fn scratch_volumes(&self) -> impl Iterator<Item = &SmolStr> {
-        self.conduct.scratch_volumes.iter()
+    /// The names of its `hostPath` volumes.
+    pub fn host_paths(&self) -> impl Iterator<Item = &SmolStr> {
+        self.conduct.host_paths.iter()
+    }
+
+    /// The names of its `emptyDir` volumes that are not in memory.
+    pub fn empty_dirs(&self) -> impl Iterator<Item = &SmolStr> {
+        self.conduct.empty_dirs.iter()
     }
 
     /// The claims that it uses.
@@ -269,16 +275,17 @@ impl From<&wire::Pod> for Pod {
 
 impl Conduct {
     fn of(pod: &wire::Pod) -> Self {
-        let is_scratch = |volume: &&wire::PodVolume| {
-            volume.host_path.is_some() || volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")
+        let named = |is_of_kind: fn(&wire::PodVolume) -> bool| {
+            pod.spec.volumes.iter().filter(|volume| is_of_kind(volume)).map(|volume| volume.name.clone()).collect()
         };
         let owner = pod.metadata.controller().cloned();
         Self {
             annotations: pod.metadata.annotations.clone(),
             owner: owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid }),
             grace_seconds: pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
-            scratch_volumes: pod.spec.volumes.iter().filter(is_scratch).map(|volume| volume.name.clone()).collect(),
             preferences: Preferences::of(pod),
+            host_paths: named(|volume| volume.host_path.is_some()),
+            empty_dirs: named(|volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")),
         }
     }
 }

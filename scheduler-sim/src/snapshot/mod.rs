@@ -120,6 +120,11 @@ impl Snapshot {
         self.unbound.values()
     }
 
+    /// The pods that are bound to a node of this name, while there is no such node.
+    pub fn pods_without_node<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.homeless.get(node).filter_map(|key| self.pods.get(key))
+    }
+
     /// The pods for which the scheduler keeps room on a node, unless they have been placed.
     pub fn nominated_to<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         let waiting = self.nominated.get(node).filter(|key| !self.seated.contains(*key));

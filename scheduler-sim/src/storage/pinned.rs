@@ -1,39 +1,83 @@
-//! Finds the volumes whose data would go with one node.
+//! Finds the volumes whose data would go with a node.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::volume::{Volume, ZONE_KEYS};
+use super::volume::Volume;
 use crate::model::node_rule::NodeTerm;
 use crate::model::selector::{Test, sorted};
 use crate::{Node, Snapshot};
 
+/// Drivers name their topology labels freely, but end them in a word that says what the label stands for.
+const WORDS_FOR_A_NODE: [&str; 6] = ["hostname", "host", "node", "nodename", "nodeid", "machine"];
+const WORDS_FOR_A_PLACE: [&str; 9] =
+    ["zone", "az", "region", "location", "datacenter", "dc", "site", "rack", "cluster"];
+
+/// The volumes that keep their data on nodes, in any phase. Each list is in the order of their names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LocalVolumes {
+    /// By node name, those that only this node can reach. Names that volumes give for nodes that do not exist are
+    /// listed too.
+    pub pinned: BTreeMap<SmolStr, Vec<SmolStr>>,
+    /// The same for those that need a label which one node has today, and which may or may not stand for a place.
+    pub perhaps_pinned: BTreeMap<SmolStr, Vec<SmolStr>>,
+    /// The `hostPath` and `local` volumes that several nodes may use. Their data lies wherever they were used.
+    pub roaming: Vec<SmolStr>,
+}
+
 impl Snapshot {
-    /// For each node name, the volumes whose node affinity singles that node out, in any phase. Names that volumes give
-    /// for nodes that do not exist are listed too.
+    /// Sorts out the volumes that keep their data on nodes.
     ///
-    /// A label for which `is_shared(key, value)` holds singles out nothing, even if one node has it today. The standard
-    /// zone and region labels are shared too. But for a volume without a CSI or cloud driver, such as a `local` or
-    /// `hostPath` one, no label is: it lives on one machine whatever its affinity says.
+    /// A `hostPath` or `local` volume always does. Any other does if its node affinity names a node, and does not if it
+    /// names a place, such as a zone, or a label for which `new_nodes_have(key, value)` holds.
     ///
-    /// A volume that names several existing nodes is pinned to none of them while a pod uses it, since that pod keeps
-    /// one alive. Otherwise it is pinned to the last by name, so that they are not all removed together.
-    pub fn pinned_volumes(&self, is_shared: impl Fn(&str, &str) -> bool) -> BTreeMap<SmolStr, Vec<SmolStr>> {
-        let is_shared = |key: &str, value: &str| ZONE_KEYS.contains(&key) || is_shared(key, value);
-        let mut for_drivers = Finder::new(self, &is_shared);
-        let mut for_local = Finder::new(self, &|_, _| false);
-        let mut pinned = BTreeMap::<SmolStr, Vec<SmolStr>>::new();
+    /// A driver's volume that names several existing nodes is replicated among them. It is pinned to none while a pod
+    /// uses it, since that pod keeps one alive. Otherwise it is pinned to the last by name, so that they are not all
+    /// removed together.
+    pub fn local_volumes(&self, new_nodes_have: impl Fn(&str, &str) -> bool) -> LocalVolumes {
+        let names_no_node = |key: &str, value: &str| !names_a_node(key) && self.node_id(value).is_none();
+        let names_a_place = |key: &str, value: &str| ends_in(key, &WORDS_FOR_A_PLACE) || new_nodes_have(key, value);
+        let mut by_any_label = Finder::new(self, &|_, _| false);
+        let mut by_node_label = Finder::new(self, &names_no_node);
+        let mut by_unknown_label = Finder::new(self, &names_a_place);
+
+        let mut found = LocalVolumes::default();
         for volume in self.storage.volumes.values() {
-            let finder = if volume.has_driver() { &mut for_drivers } else { &mut for_local };
-            for node in finder.nodes_of(volume).unwrap_or_default() {
-                pinned.entry(node.clone()).or_default().push(volume.name().clone());
+            let (nodes, into) = if volume.object.is_on_host() {
+                let only_node = by_any_label.named_nodes(volume).filter(|names| names.len() == 1);
+                found.roaming.extend(only_node.is_none().then(|| volume.name().clone()));
+                (only_node, &mut found.pinned)
+            } else if let Some(nodes) = by_node_label.keepers(volume) {
+                (Some(nodes), &mut found.pinned)
+            } else {
+                (by_unknown_label.keepers(volume), &mut found.perhaps_pinned)
+            };
+            for node in nodes.unwrap_or_default() {
+                into.entry(node.clone()).or_default().push(volume.name().clone());
             }
         }
-        pinned.values_mut().for_each(|volumes| volumes.sort());
-        pinned
+        let lists = found.pinned.values_mut().chain(found.perhaps_pinned.values_mut()).chain([&mut found.roaming]);
+        lists.for_each(|volumes| volumes.sort());
+        found
     }
+
+    /// Whether a volume's node affinity allows this node.
+    pub fn volume_allows(&self, volume: &str, node: &Node) -> bool {
+        self.storage.volume(volume).is_some_and(|volume| volume.affinity.accepts(node))
+    }
+}
+
+/// Whether a label with this key is meant to tell one node from all others.
+pub fn names_a_node(key: &str) -> bool {
+    ends_in(key, &WORDS_FOR_A_NODE)
+}
+
+/// Whether one of the words ends a label's key, as `zone` ends `example.com/disk-zone` and `example.com/zone-id`.
+fn ends_in(key: &str, words: &[&str]) -> bool {
+    let mut parts = key.rsplit(['/', '.', '-', '_']).skip_while(|part| ["id", "name"].contains(part));
+    parts.next().is_some_and(|last| words.iter().any(|word| last.eq_ignore_ascii_case(word)))
 }
 
 /// Node names, or `None` where other nodes would do as well.
@@ -54,7 +98,8 @@ impl<'a> Finder<'a> {
         Self { snapshot, is_shared, holders: FxHashMap::default(), terms: FxHashMap::default() }
     }
 
-    fn nodes_of(&mut self, volume: &'a Volume) -> Names<'a> {
+    /// All the nodes that the volume's affinity allows, if it singles each of them out.
+    fn named_nodes(&mut self, volume: &'a Volume) -> Names<'a> {
         let mut names = Vec::<&SmolStr>::new();
         for term in volume.affinity.terms()? {
             if !self.terms.contains_key(term) {
@@ -63,7 +108,13 @@ impl<'a> Finder<'a> {
             }
             names.extend(self.terms.get(term)?.as_ref()?);
         }
-        let (mut existing, absent): (Vec<_>, Vec<_>) = sorted(names).into_iter().partition(|name| self.exists(name));
+        Some(sorted(names))
+    }
+
+    /// Those of them that have to stay for the data of a volume that is replicated among them all.
+    fn keepers(&mut self, volume: &'a Volume) -> Names<'a> {
+        let names = self.named_nodes(volume)?;
+        let (mut existing, absent): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| self.exists(name));
         let claim = volume.object.spec.claim_ref.as_ref();
         let in_use = claim.is_some_and(|claim| self.snapshot.storage.is_in_use(&claim.key()));
         let several = existing.len() > 1;

@@ -38,10 +38,6 @@ impl Volume {
         &self.object.metadata.name
     }
 
-    pub fn has_driver(&self) -> bool {
-        self.object.spec.csi.is_some() || InTree::of_volume(&self.object.spec).is_some()
-    }
-
     /// Whether any claim that it suits may take it.
     pub fn is_available(&self) -> bool {
         self.object.spec.claim_ref.is_none() && self.object.status.phase == "Available"

@@ -93,7 +93,7 @@ fn draining_sees_owners_scratch_space_and_claims() {
     let snapshot = cluster([pod("job").with("spec.volumes", volumes).with("metadata.ownerReferences", owners)]);
     let job = snapshot.get("job");
     assert_eq!((job.owner().unwrap().kind.as_str(), job.grace_seconds()), ("Job", 30));
-    assert_eq!(job.scratch_volumes().collect::<Vec<_>>(), ["cache", "logs"]);
+    assert_eq!(job.empty_dirs().chain(job.host_paths()).collect::<Vec<_>>(), ["cache", "logs"]);
     assert_eq!(job.claims().map(|it| (it.claim, it.ephemeral)).collect::<Vec<_>>(), [(key("job-work"), true)]);
     assert_eq!(snapshot.claim_users(&key("job-work")).count(), 1);
 }

@@ -9,10 +9,11 @@ use tokio::time::Instant;
 
 use super::{Orchestrator, Outcome};
 use crate::actors::provider::Launch;
-use crate::actors::removal::{Halt, Job, Remover};
+use crate::actors::removal::{self, Halt, Job, Remover};
 use crate::clock::between;
 use crate::cluster::{NodeEdit, Permission};
-use crate::plan::{Cleanup, CleanupCause, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
+use crate::memory::Vacated;
+use crate::plan::{Cleanup, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
 use crate::report::Planned;
 use crate::{Happening, InstanceRef, Memory, OpenOrder, Plan};
 
@@ -22,12 +23,18 @@ const ASK_AGAIN: Duration = Duration::from_mins(5);
 const LONGEST_NAME_STEM: usize = 46;
 
 impl Orchestrator {
-    pub(super) fn carry_out(&mut self, plan: Plan, memory: Memory, took: Duration, context: &mut Context<Self>) {
+    /// Returns false if the plan is dropped, because a pause or a shutdown has overtaken it.
+    pub(super) fn carry_out(
+        &mut self,
+        plan: Plan,
+        memory: Memory,
+        took: Duration,
+        context: &mut Context<Self>,
+    ) -> bool {
         let plan = Arc::new(plan);
         let is_dry = self.shared.settings.dry_run;
         if !is_dry && plan.halt.is_none() && self.shared.may_act().is_err() {
-            // It was overtaken by a pause or a shutdown.
-            return;
+            return false;
         }
         let earlier = self.shared.plans.borrow().clone();
         self.announce(&plan, earlier.as_deref());
@@ -48,6 +55,7 @@ impl Orchestrator {
             reporter.do_send(Planned { plan: plan.clone(), memory: Arc::new(self.memory.clone()), took });
         }
         self.shared.plans.send_replace(Some(plan));
+        true
     }
 
     fn announce(&self, plan: &Plan, earlier: Option<&Plan>) {
@@ -104,6 +112,7 @@ impl Orchestrator {
             cluster: self.view.cluster_id.clone().unwrap_or_default(),
             provision_time: group.options.provision_time.unwrap_or(self.shared.settings.health.provision_time),
         };
+        self.memory.group(&order.group).first_order.get_or_insert(order.placed);
         self.orders.push(order.clone());
         self.spawn(
             context,
@@ -161,23 +170,36 @@ impl Orchestrator {
             return self.agenda.routine();
         };
         self.cleanups.insert(cleanup.instance.key());
-        let (cluster, cleanup) = (self.shared.cluster.clone(), cleanup.clone());
+        let (shared, orchestrator, cleanup) = (self.shared.clone(), context.address(), cleanup.clone());
+        let vacated = self.memory.vacated.get(&cleanup.instance.key());
+        let node = vacated.map_or(&instance.name, |vacated| &vacated.node).clone();
         self.spawn(context, async move {
-            let is_named = cleanup.cause == CleanupCause::NeverJoined && !instance.name.is_empty();
-            let name = instance.name.clone();
-            // Its Node may have registered since the watch last spoke.
-            let has_no_node = async || match if is_named { cluster.node(&name).await } else { Ok(None) } {
-                Ok(None) => Ok(()),
-                Ok(Some(_)) => Err("it has just joined".to_owned()),
-                Err(error) => Err(format!("cannot look for its Node: {error}")),
-            };
+            let last_look = async || removal::look_before_cleanup(&shared, &orchestrator, &cleanup, &node).await;
             let result = async {
-                has_no_node().await?;
-                link.terminate(instance, has_no_node).await
+                last_look().await?;
+                link.terminate(instance, last_look).await
             }
             .await;
             Outcome::Cleanup(Box::new(cleanup), result)
         });
+    }
+
+    /// Finds out, while the view still has it, whether anything kept a Node that somebody has deleted.
+    ///
+    /// Its pods are deleted soon after it, and their watch may overtake that of the Nodes. So it is judged both as it
+    /// is now and as the latest plan saw it.
+    pub(super) fn judge_deleted_node(&mut self, node: &str, context: &mut Context<Self>) {
+        if self.removals.contains_key(node) || self.memory.gone.contains_key(node) || self.view.doubt().is_some() {
+            return;
+        }
+        let (node, earlier, situation) = (node.to_owned(), self.planned_on.clone(), self.situation());
+        let judged = self.planning.ask(self.view.snapshot.clone(), situation, move |planner, snapshot, situation| {
+            let is_vacant = |snapshot| planner.vacant_instance(snapshot, situation, &node);
+            let instance =
+                is_vacant(snapshot).filter(|_| earlier.node_id(&node).is_none() || is_vacant(&earlier).is_some());
+            instance.map(|instance| (instance, Vacated { node, at: situation.now }))
+        });
+        self.spawn(context, async move { Outcome::NodeDeleted(judged.await.flatten()) });
     }
 
     /// The permission may be granted for single namespaces, or after the start.

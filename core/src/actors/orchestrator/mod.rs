@@ -19,14 +19,14 @@ use actix::{
 use futures::StreamExt;
 use futures::stream::{BoxStream, select_all};
 use tidewater_provider::NodeMatch;
-use tidewater_sim::Key;
 use tidewater_sim::wire::Kind;
+use tidewater_sim::{Key, Snapshot};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
 use self::agenda::Agenda;
 pub use self::outcomes::Outcome;
-pub use self::questions::{Attachments, LookAgain, WindDown};
+pub use self::questions::{Attachments, LookAgain, PodsOn, WindDown};
 use self::view::{News, View};
 use super::planning::Planning;
 use super::provider::{Link, Providers};
@@ -58,6 +58,8 @@ pub struct Orchestrator {
     tasks: Tasks,
 
     view: View,
+    /// The cluster as the latest plan saw it.
+    planned_on: Snapshot,
     /// `None` until the ConfigMap has been looked for, if it is needed.
     priorities: Option<Option<String>>,
     may_delete_claims: bool,
@@ -137,6 +139,7 @@ impl Orchestrator {
                 threads,
                 tasks: Tasks::default(),
                 view: View::new(&kinds, settings.cluster_id.clone()),
+                planned_on: Snapshot::default(),
                 priorities: (!needs_priorities).then_some(None),
                 may_delete_claims: !settings.dry_run
                     && missing.iter().all(|it| it.permission != Permission::delete_claims(None)),
@@ -228,19 +231,23 @@ impl Orchestrator {
             return self.shared.command(Command::Fail(Error::NoIdentity));
         }
         self.in_planning = Some((Instant::now(), Vec::new()));
+        self.planned_on = self.view.snapshot.clone();
         let situation = self.situation();
+        let claims_used = std::mem::take(&mut self.view.claims_used);
         let planned = self.planning.ask(self.view.snapshot.clone(), situation, |planner, snapshot, situation| {
             let began = std::time::Instant::now();
             (planner.plan(snapshot, situation), began.elapsed())
         });
-        context.spawn(planned.into_actor(self).map(|planned, this, context| {
+        context.spawn(planned.into_actor(self).map(move |planned, this, context| {
             let Some(((plan, memory), took)) = planned else {
                 return this.shared.command(Command::Fail(Error::Crashed("the planner".to_owned())));
             };
             if this.threads == Threads::Own {
                 this.agenda.effort = took;
             }
-            this.carry_out(plan, memory, took, context);
+            if !this.carry_out(plan, memory, took, context) {
+                this.view.claims_used.extend(claims_used);
+            }
             for outcome in this.in_planning.take().map(|(_, outcomes)| outcomes).unwrap_or_default() {
                 this.take_outcome(outcome);
             }
@@ -267,6 +274,8 @@ impl Orchestrator {
                 .filter(|(_, (_, may))| *may)
                 .map(|(name, _)| name.clone())
                 .collect(),
+            unreadable: self.view.unreadable.values().cloned().collect(),
+            claims_used: self.view.claims_used.clone(),
             halt: stale.or(self.shared.is_paused().then_some(Halt::Paused)),
             memory: self.memory.clone(),
             ..Situation::default()
@@ -313,6 +322,9 @@ impl Orchestrator {
 
 impl StreamHandler<Input> for Orchestrator {
     fn handle(&mut self, input: Input, context: &mut Context<Self>) {
+        if let Input::Watched(Kind::Node, Change::Deleted(node)) = &input {
+            self.judge_deleted_node(&node.name, context);
+        }
         match input {
             Input::Watched(kind, change) => match self.view.take(kind, change) {
                 News::None => return,

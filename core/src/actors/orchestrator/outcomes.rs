@@ -11,7 +11,7 @@ use crate::actors::message;
 use crate::actors::provider::Unfilled;
 use crate::actors::removal::Abort;
 use crate::cluster::ClusterError;
-use crate::memory::Culprit;
+use crate::memory::{Culprit, Vacated};
 use crate::plan::{Cleanup, MarkChange, Removal};
 use crate::report::Remember;
 use crate::{Happening, OpenOrder};
@@ -21,11 +21,24 @@ const AFTER_REMOVAL: Duration = Duration::from_millis(300);
 const AFTER_FAILED_MARK: Duration = Duration::from_secs(10);
 
 pub enum Outcome {
-    Order { provider: String, order: OpenOrder, result: Result<(), Unfilled> },
+    Order {
+        provider: String,
+        order: OpenOrder,
+        result: Result<(), Unfilled>,
+    },
     Removal(Box<Removal>, Result<(), Abort>),
     Cleanup(Box<Cleanup>, Result<(), String>),
-    Mark { node: String, change: MarkChange, result: Result<(), ClusterError> },
-    MayDeleteClaims { namespace: String, allowed: bool },
+    Mark {
+        node: String,
+        change: MarkChange,
+        result: Result<(), ClusterError>,
+    },
+    MayDeleteClaims {
+        namespace: String,
+        allowed: bool,
+    },
+    /// With its instance's key, if nothing kept it.
+    NodeDeleted(Option<(String, Vacated)>),
 }
 message!(Outcome => ());
 
@@ -76,6 +89,10 @@ impl Orchestrator {
                 if change == MarkChange::UndoRemoval {
                     self.shared.tell(Happening::TaintCleared { node, error });
                 }
+            }
+            Outcome::NodeDeleted(vacated) => {
+                self.memory.vacated.extend(vacated);
+                self.agenda.routine();
             }
             Outcome::MayDeleteClaims { namespace, allowed } => {
                 if allowed {

@@ -1,40 +1,77 @@
 //! What the removal actors and the supervisor ask of the orchestrator.
 
-use actix::{Context, Handler, ResponseFuture};
+use std::sync::Arc;
+
+use actix::{Context, Handler, MessageResult, ResponseFuture};
 use rustc_hash::FxHashSet;
-use tidewater_sim::wire::{self, Kind, Object};
+use tidewater_sim::wire::{Kind, Object};
+use tidewater_sim::{Key, Pod, Snapshot};
 use tokio::sync::oneshot;
 
 use super::Orchestrator;
+use super::view::claims_used_by;
 use crate::actors::message;
-use crate::plan::Removal;
-use crate::planner::Look;
+use crate::cluster::Scope;
+use crate::planner::{Look, Objection};
 
-/// May this node still go, given the Node and its pods as the API server has them now?
+/// May this deletion go on, given some objects as the API server has them now?
 pub struct LookAgain {
     pub look: Look,
-    pub removal: Removal,
-    pub node: wire::Node,
-    pub pods: Vec<wire::Pod>,
+    /// Each listing replaces all that the watches have told of its scope.
+    pub listings: Vec<(Kind, Scope, Vec<Object>)>,
 }
-message!(LookAgain => Result<(), String>);
+message!(LookAgain => Result<(), Objection>);
 
 impl Handler<LookAgain> for Orchestrator {
-    type Result = ResponseFuture<Result<(), String>>;
+    type Result = ResponseFuture<Result<(), Objection>>;
 
-    fn handle(&mut self, LookAgain { look, removal, node, pods }: LookAgain, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, LookAgain { look, listings }: LookAgain, _: &mut Context<Self>) -> Self::Result {
         let mut snapshot = self.view.snapshot.clone();
-        let known = self.view.snapshot.node_id(&removal.node);
-        for pod in known.into_iter().flat_map(|id| self.view.snapshot.pods_on(id)) {
-            snapshot.delete(Kind::Pod, &pod.key);
+        for (kind, scope, objects) in listings {
+            for object in &objects {
+                // A snapshot has no place for a finished pod, whose data may still be on the node.
+                if let Object::Pod(pod) = object
+                    && pod.status.is_finished()
+                {
+                    self.view.claims_used.extend(claims_used_by(&Pod::from(&**pod)));
+                }
+            }
+            let listed: FxHashSet<_> = objects.iter().map(Object::key).collect();
+            for gone in keys_in(&snapshot, kind, &scope).into_iter().filter(|key| !listed.contains(key)) {
+                snapshot.delete(kind, &gone);
+            }
+            snapshot.extend(objects);
         }
-        snapshot.apply(Object::Node(Box::new(node)));
-        snapshot.extend(pods.into_iter().map(|pod| Object::Pod(Box::new(pod))));
         let situation = self.situation();
-        let verdict = self.planning.ask(snapshot, situation, move |planner, snapshot, situation| {
-            planner.confirm(snapshot, situation, &removal, look)
-        });
-        Box::pin(async { verdict.await.unwrap_or_else(|| Err("the planner has failed".to_owned())) })
+        let verdict = self
+            .planning
+            .ask(snapshot, situation, move |planner, snapshot, situation| planner.confirm(snapshot, situation, &look));
+        Box::pin(async { verdict.await.unwrap_or_else(|| Err(Objection::Final("the planner has failed".to_owned()))) })
+    }
+}
+
+fn keys_in(snapshot: &Snapshot, kind: Kind, scope: &Scope) -> Vec<Key> {
+    match scope {
+        Scope::All => snapshot.keys(kind).collect(),
+        Scope::Namespace(namespace) => snapshot.keys(kind).filter(|key| key.namespace == *namespace).collect(),
+        Scope::Named(key) => vec![key.clone()],
+        Scope::OnNode(node) => pods_on(snapshot, node).map(|pod| pod.key.clone()).collect(),
+    }
+}
+
+fn pods_on<'a>(snapshot: &'a Snapshot, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+    snapshot.node_id(node).into_iter().flat_map(|id| snapshot.pods_on(id)).chain(snapshot.pods_without_node(node))
+}
+
+/// Which pods does the watch show on this node?
+pub struct PodsOn(pub String);
+message!(PodsOn => Vec<Arc<Pod>>);
+
+impl Handler<PodsOn> for Orchestrator {
+    type Result = MessageResult<PodsOn>;
+
+    fn handle(&mut self, PodsOn(node): PodsOn, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(pods_on(&self.view.snapshot, &node).cloned().collect())
     }
 }
 
@@ -51,8 +88,8 @@ impl Handler<Attachments> for Orchestrator {
 
     fn handle(&mut self, Attachments { node, reported }: Attachments, _: &mut Context<Self>) -> bool {
         let snapshot = &self.view.snapshot;
-        let pods = snapshot.node_id(&node).into_iter().flat_map(|id| snapshot.pods_on(id));
-        let claims = pods.filter(|pod| !crate::planner::is_workload(pod)).flat_map(|pod| pod.claims());
+        let claims =
+            pods_on(snapshot, &node).filter(|pod| !crate::planner::is_workload(pod)).flat_map(|pod| pod.claims());
         let in_use: FxHashSet<_> =
             claims.filter_map(|used| Some(&snapshot.claim(&used.claim)?.spec.volume_name)).collect();
         reported > in_use.len() || snapshot.attachments_on(&node).any(|volume| !in_use.contains(volume))

@@ -1,12 +1,12 @@
 //! The cluster as the watches tell it, and whether that can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 use tidewater_sim::wire::Kind;
-use tidewater_sim::{Key, Snapshot};
+use tidewater_sim::{Key, Pod, Snapshot};
 
-use crate::cluster::Change;
+use crate::cluster::{Change, Unreadable};
 use crate::observe::identity_in;
 
 /// What a change means for planning.
@@ -37,9 +37,14 @@ struct Watch {
     has_listed: bool,
 }
 
+#[derive(Default)]
 pub struct View {
     pub snapshot: Snapshot,
     pub cluster_id: Option<String>,
+    pub unreadable: BTreeMap<(Kind, Key), Unreadable>,
+    /// The claims that pods have used since a plan last took note, each with the node. A short job may come and go
+    /// between two plans, and leave its results in a `hostPath` volume.
+    pub claims_used: BTreeSet<(Key, String)>,
     watches: BTreeMap<Kind, Watch>,
 }
 
@@ -48,7 +53,7 @@ impl View {
         let unlisted = |kind: &Kind| {
             (*kind, Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() })
         };
-        Self { snapshot: Snapshot::default(), cluster_id, watches: kinds.iter().map(unlisted).collect() }
+        Self { cluster_id, watches: kinds.iter().map(unlisted).collect(), ..Self::default() }
     }
 
     /// Whether every kind has been listed once.
@@ -72,17 +77,30 @@ impl View {
                 if self.cluster_id.is_none() {
                     self.cluster_id = identity_in(&object);
                 }
+                let was_unreadable = self.unreadable.remove(&(kind, key.clone())).is_some();
                 return if watch.is_listing {
                     self.snapshot.apply(object);
                     News::None
                 } else {
-                    self.edit(kind, &key, |snapshot| snapshot.apply(object))
+                    self.edit(kind, &key, |snapshot| snapshot.apply(object) | was_unreadable)
                 };
             }
-            Change::Unreadable(object) => watch.doubt = Some(format!("{} cannot be decoded", object.key)),
-            Change::Deleted(key) => return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key)),
+            Change::Unreadable(object) => {
+                watch.listed.iter_mut().for_each(|listed| _ = listed.insert(object.key.clone()));
+                // An older version could show a consent that is withdrawn. A Node stays, or it would seem deleted.
+                if kind != Kind::Node {
+                    self.snapshot.delete(kind, &object.key);
+                }
+                self.unreadable.insert((kind, object.key.clone()), object);
+                return News::Routine;
+            }
+            Change::Deleted(key) => {
+                let was_unreadable = self.unreadable.remove(&(kind, key.clone())).is_some();
+                return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key) | was_unreadable);
+            }
             Change::Listing => {
-                watch.listed = self.snapshot.keys(kind).next().map(|_| FxHashSet::default());
+                let has_older = self.snapshot.keys(kind).next().is_some() || !self.unreadable.is_empty();
+                watch.listed = has_older.then(FxHashSet::default);
                 watch.is_listing = true;
                 watch.doubt.get_or_insert_with(|| format!("{} are being listed again", kind.plural()));
                 // It is soon over, and whatever is planned meanwhile sees the doubt.
@@ -91,6 +109,7 @@ impl View {
             Change::Listed => {
                 if let Some(listed) = watch.listed.take() {
                     self.snapshot.retain(kind, |key| listed.contains(key));
+                    self.unreadable.retain(|(of, key), _| *of != kind || listed.contains(key));
                 }
                 *watch = Watch { has_listed: true, ..Watch::default() };
             }
@@ -113,8 +132,11 @@ impl View {
         if !edit(&mut self.snapshot) {
             return News::None;
         }
-        if kind == Kind::Pod && self.snapshot.pod(key).is_some_and(|pod| pod.unschedulable && pod.node_name.is_none()) {
-            return News::Pending;
+        if let Some(pod) = (kind == Kind::Pod).then(|| self.snapshot.pod(key)).flatten() {
+            self.claims_used.extend(claims_used_by(pod));
+            if pod.unschedulable && pod.node_name.is_none() {
+                return News::Pending;
+            }
         }
         match (before, node(&self.snapshot)) {
             (before, after) if before == after => News::Routine,
@@ -125,4 +147,9 @@ impl View {
             },
         }
     }
+}
+
+/// A bound pod's claims, each with its node.
+pub fn claims_used_by(pod: &Pod) -> impl Iterator<Item = (Key, String)> {
+    pod.claims().filter_map(|used| Some((used.claim, pod.node_name.as_ref()?.to_string())))
 }

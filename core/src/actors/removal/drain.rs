@@ -1,14 +1,18 @@
 //! Evicting a node's pods and waiting for them to end.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::join_all;
+use smol_str::SmolStr;
 use tidewater_sim::Pod;
 use tokio::time::{Instant, sleep};
 
-use super::{Abort, Job};
+use super::{Abort, Job, Setback};
 use crate::Happening;
+use crate::actors::orchestrator::PodsOn;
 use crate::cluster::ClusterError;
 use crate::names::ENABLE_DAEMON_EVICTION;
 use crate::plan::PodRef;
@@ -19,26 +23,48 @@ const EVICTIONS_AT_ONCE: usize = 8;
 /// Most pods end at once, so the first looks come quickly.
 const FIRST_POLL: Duration = Duration::from_millis(200);
 const SLOWEST_POLL: Duration = Duration::from_secs(3);
+/// How long a drain goes by the watch alone, which may have fallen silent.
+const TRUST_IN_THE_WATCH: Duration = Duration::from_secs(30);
 
 pub struct Drain<'a> {
     job: &'a Job,
     rules: &'a settings::Drain,
+    /// The pods on the node, as far as is known.
+    pods: Vec<Arc<Pod>>,
+    /// When they were last listed.
+    listed: Instant,
+    /// The UIDs of those that we have evicted.
+    evicted: BTreeSet<SmolStr>,
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(job: &'a Job) -> Self {
-        Self { job, rules: &job.shared.settings.drain }
+    /// `pods` are those on the node, which have just been listed and judged.
+    pub fn new(job: &'a Job, pods: Vec<Arc<Pod>>) -> Self {
+        Self { job, rules: &job.shared.settings.drain, pods, listed: Instant::now(), evicted: BTreeSet::new() }
     }
 
-    /// The pods on the node that may still be running.
-    async fn living(&self, keep: impl Fn(&Pod) -> bool) -> Result<Vec<Pod>, Abort> {
-        let pods = self.job.pods().await?;
-        let now = self.job.shared.clock.now();
-        Ok(pods
-            .iter()
-            .map(Pod::from)
-            .filter(|pod| keep(pod) && !has_had_its_time(pod, now, self.job.is_dead()))
-            .collect())
+    /// The pods of some kind that may still be running.
+    fn living(&self, is_of_kind: impl Fn(&Pod) -> bool) -> Vec<Arc<Pod>> {
+        let (now, is_dead) = (self.job.shared.clock.now(), self.job.is_dead());
+        self.pods.iter().filter(|pod| is_of_kind(pod) && !has_had_its_time(pod, now, is_dead)).cloned().collect()
+    }
+
+    /// Brings the pods up to date. Before Kubernetes 1.31, listing one node's pods makes the API server read all pods
+    /// from etcd. So it goes by the watch, and lists only now and then, and to confirm that the awaited pods are gone.
+    async fn refresh(&mut self, is_awaited: impl Fn(&Pod) -> bool) -> Result<(), Abort> {
+        let job = self.job;
+        self.pods = job.orchestrator.send(PodsOn(job.removal.node.clone())).await.map_err(Abort::failure)?;
+        if self.living(is_awaited).is_empty() || self.listed.elapsed() >= TRUST_IN_THE_WATCH {
+            let list =
+                async || job.shared.cluster.pods_on(&job.removal.node).await.map_err(Setback::of("list its pods"));
+            self.pods = job.patiently(list).await?.iter().map(|pod| Arc::new(Pod::from(pod))).collect();
+            self.listed = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn is_ending(&self, pod: &Pod) -> bool {
+        pod.deleted.is_some() || self.evicted.contains(&pod.uid)
     }
 
     /// A pod's tier is the highest that starts at or below its priority, or else the lowest.
@@ -64,61 +90,74 @@ impl<'a> Drain<'a> {
         self.job.shared.tell(Happening::Evicted { pod: PodRef::from(pod), node: self.job.removal.node.clone(), error });
     }
 
-    /// Returns when no workload is left. It gives up when no eviction has succeeded for the eviction timeout.
-    pub async fn evict_workloads(&self) -> Result<(), Abort> {
+    /// Returns when no workload is left, but for replacements that tolerate the taint and have come back. It gives up
+    /// when no eviction has succeeded for the eviction timeout.
+    pub async fn evict_workloads(&mut self) -> Result<(), Abort> {
+        let job = self.job;
+        let is_planned = |pod: &Pod| job.removal.moves.iter().any(|planned| planned.pod.uid == pod.uid);
+        let is_awaited = |pod: &Pod| is_workload(pod) && (is_planned(pod) || pod.deleted.is_some());
+        let has_consents = !job.removal.releases.is_empty() || !job.removal.abandoned.is_empty();
         let (mut progressed, mut poll) = (Instant::now(), FIRST_POLL);
         loop {
-            let pods = self.living(is_workload).await?;
+            let pods = self.living(is_awaited);
             if pods.is_empty() {
-                break;
+                return Ok(());
             }
-            let due = self.due_for_eviction(&pods)?;
-            let attempts = futures::stream::iter(due).map(async |pod| (pod, self.evict(pod).await));
-            let mut refusal = None;
-            for (pod, outcome) in attempts.buffered(EVICTIONS_AT_ONCE).collect::<Vec<_>>().await {
-                match outcome {
-                    Ok(()) => {
-                        self.tell(pod, None);
-                        (progressed, poll) = (Instant::now(), FIRST_POLL);
-                    }
-                    Err(error) => refusal = Some((pod, error)),
-                }
+            let evicted_before = self.evicted.len();
+            let refusal = self.evict_in_turn(&self.due_for_eviction(&pods)).await?;
+            if self.evicted.len() > evicted_before {
+                poll = FIRST_POLL;
             }
-            self.job.may_act()?;
+            job.may_act()?;
             // A budget cannot recover before the pods that it has let go are replaced, which may wait for their end.
-            let is_ending = pods.iter().any(|pod| pod.deleted.is_some());
-            match refusal {
-                Some((pod, error))
-                    if matches!(error, ClusterError::Forbidden(_))
-                        || (!is_ending && progressed.elapsed() >= self.rules.eviction_timeout) =>
-                {
-                    self.tell(pod, Some(error.to_string()));
-                    return Err(Abort::failure(format!("cannot evict {}: {error}", pod.key)));
-                }
-                _ if is_ending => progressed = Instant::now(),
-                _ => {}
+            if pods.iter().any(|pod| self.is_ending(pod)) {
+                progressed = Instant::now();
+            }
+            // Not even a 403 is final: a namespace that is being deleted answers so, until it has deleted the pod.
+            if let Some((pod, error)) = refusal.filter(|_| progressed.elapsed() >= self.rules.eviction_timeout) {
+                self.tell(&pod, Some(error.to_string()));
+                return Err(Abort::failure(format!("cannot evict {}: {error}", pod.key)));
             }
             sleep(poll).await;
             poll = (poll * 2).min(SLOWEST_POLL);
+            if has_consents {
+                job.patiently(async || job.look_while_waiting().await).await?;
+            }
+            self.refresh(is_awaited).await?;
         }
-        Ok(())
     }
 
     /// Those of the lowest tier, largest first, since a large pod needs the room most.
-    fn due_for_eviction<'p>(&self, pods: &'p [Pod]) -> Result<Vec<&'p Pod>, Abort> {
-        let staying = || pods.iter().filter(|pod| pod.deleted.is_none());
-        if let Some(pod) = staying().find(|pod| self.job.removal.moves.iter().all(|known| known.pod.uid != pod.uid)) {
-            return Err(Abort::needed(format!("pod {} has landed on it", pod.key)));
-        }
-        let tier = |pod: &Pod| self.tier_of(pod).map(|tier| tier.priority);
+    fn due_for_eviction(&self, pods: &[Arc<Pod>]) -> Vec<Arc<Pod>> {
+        let tier = |pod: &Arc<Pod>| self.tier_of(pod).map(|tier| tier.priority);
         let lowest = pods.iter().map(tier).min();
-        let mut due: Vec<_> = staying().filter(|pod| Some(tier(pod)) == lowest).collect();
+        let mut due: Vec<_> =
+            pods.iter().filter(|pod| !self.is_ending(pod) && Some(tier(pod)) == lowest).cloned().collect();
         due.sort_by_key(|pod| Reverse(pod.requests().bulk()));
-        Ok(due)
+        due
+    }
+
+    /// Evicts a few pods at a time, each time having looked whether they or the node are protected by now. Returns the
+    /// last refusal.
+    async fn evict_in_turn(&mut self, due: &[Arc<Pod>]) -> Result<Option<(Arc<Pod>, ClusterError)>, Abort> {
+        let mut refusal = None;
+        for pods in due.chunks(EVICTIONS_AT_ONCE) {
+            self.job.patiently(async || self.job.look_before_evicting(pods).await).await?;
+            for (pod, outcome) in pods.iter().zip(join_all(pods.iter().map(|pod| self.evict(pod))).await) {
+                match outcome {
+                    Ok(()) => {
+                        self.tell(pod, None);
+                        self.evicted.insert(pod.uid.clone());
+                    }
+                    Err(error) => refusal = Some((pod.clone(), error)),
+                }
+            }
+        }
+        Ok(refusal)
     }
 
     /// Gives the daemons the chance to stop in good order. Their DaemonSets may put new ones there, which are let be.
-    pub async fn evict_daemons(&self) -> Result<(), Abort> {
+    pub async fn evict_daemons(&mut self) -> Result<(), Abort> {
         let is_empty = self.job.removal.moves.is_empty();
         let by_default = if is_empty {
             self.rules.evict_daemons_from_empty_nodes
@@ -128,18 +167,20 @@ impl<'a> Drain<'a> {
         let is_due = |pod: &Pod| {
             pod.is_daemon() && pod.annotation(ENABLE_DAEMON_EVICTION).map_or(by_default, |value| value == "true")
         };
-        let mut evicted = Vec::new();
-        for pod in self.living(is_due).await? {
+        let (daemons, mut evicted) = (self.living(is_due), Vec::new());
+        if !daemons.is_empty() {
+            self.job.patiently(async || self.job.look_before_evicting(&[]).await).await?;
+        }
+        for pod in daemons {
             if self.evict(&pod).await.is_ok() {
-                evicted.push(pod.uid);
+                evicted.push(pod.uid.clone());
             }
         }
-        let mut poll = FIRST_POLL;
-        while !evicted.is_empty() {
+        let (is_awaited, mut poll) = (|pod: &Pod| evicted.contains(&pod.uid), FIRST_POLL);
+        while !self.living(is_awaited).is_empty() {
             sleep(poll).await;
             poll = (poll * 2).min(SLOWEST_POLL);
-            let ending = self.living(|pod| pod.deleted.is_some() && evicted.contains(&pod.uid)).await?;
-            evicted = ending.into_iter().map(|pod| pod.uid).collect();
+            self.refresh(is_awaited).await?;
         }
         Ok(())
     }

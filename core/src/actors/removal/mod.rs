@@ -1,6 +1,7 @@
 //! One actor a node that is being removed: taint, look again, evict, wait, terminate. A failure undoes the taint.
 
 mod drain;
+mod looks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +13,14 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use self::drain::Drain;
-use super::orchestrator::{Attachments, LookAgain, Orchestrator, Outcome};
+pub use self::looks::look_before_cleanup;
+use super::orchestrator::{Attachments, Orchestrator, Outcome};
 use super::provider::Link;
 use super::{Shared, message};
-use crate::cluster::{ClusterError, NodeEdit, Permission, Scope};
-use crate::names::{DELAY_DELETION_PREFIX, DISPOSABLE, REMOVAL_TAINT};
-use crate::plan::{Removal, RemovalCause};
-use crate::planner::Look;
+use crate::cluster::{ClusterError, NodeEdit, Permission};
+use crate::names::DELAY_DELETION_PREFIX;
+use crate::plan::{ClaimRelease, Consent, Removal, RemovalCause};
+use crate::planner::Objection;
 
 /// A removal goes by an inventory that is at most this share of the usual interval old, since the instance may be
 /// protected by now. The interval grows with what a listing costs.
@@ -40,9 +42,45 @@ impl Abort {
     fn needed(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), failed: false }
     }
+}
 
+/// Why a step of a removal did not succeed.
+enum Setback {
+    /// It may on another try.
+    Passing(String),
+    Final(Abort),
+}
+
+impl Setback {
     fn of(step: &'static str) -> impl Fn(ClusterError) -> Self {
-        move |error| Self::failure(format!("cannot {step}: {error}"))
+        move |error| match error {
+            ClusterError::NotFound => Self::Final(Abort::failure(format!("cannot {step}: {error}"))),
+            _ => Self::Passing(format!("cannot {step}: {error}")),
+        }
+    }
+}
+
+impl From<Abort> for Setback {
+    fn from(abort: Abort) -> Self {
+        Self::Final(abort)
+    }
+}
+
+impl From<Objection> for Setback {
+    fn from(objection: Objection) -> Self {
+        match objection {
+            Objection::Passing(cause) => Self::Passing(cause),
+            Objection::Final(cause) => Self::Final(Abort::needed(cause)),
+        }
+    }
+}
+
+impl From<Setback> for Abort {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Passing(cause) => Self::failure(cause),
+            Setback::Final(abort) => abort,
+        }
     }
 }
 
@@ -138,23 +176,38 @@ impl Job {
         self.removal.cause == RemovalCause::Unready
     }
 
-    async fn edit(&self, edit: NodeEdit) -> Result<(), Abort> {
+    /// Repeats a step through a hiccup, for up to the eviction timeout. Giving up would waste the evictions so far.
+    async fn patiently<T>(&self, step: impl AsyncFn() -> Result<T, Setback>) -> Result<T, Abort> {
+        let began = Instant::now();
+        loop {
+            self.may_act()?;
+            match step().await {
+                Err(Setback::Passing(cause)) if began.elapsed() < self.shared.settings.drain.eviction_timeout => {
+                    tracing::debug!(node = self.removal.node, "{cause}; trying again");
+                    sleep(POLL).await;
+                }
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+
+    async fn edit(&self, edit: &NodeEdit) -> Result<(), Setback> {
         self.may_act()?;
-        self.shared.cluster.edit_node(&self.removal.node, &edit).await.map_err(Abort::of("update the Node"))
+        self.shared.cluster.edit_node(&self.removal.node, edit).await.map_err(Setback::of("update the Node"))
     }
 
     /// All that can be undone.
     async fn empty_node(&self) -> Result<(), Abort> {
         let rules = &self.shared.settings.drain;
-        self.edit(NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
+        self.edit(&NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
         let fleet_size = self.shared.accounts.get(&self.provider.name).map_or(0, |account| account.instances().count());
         let max_age = self.provider.provider.inventory_interval(fleet_size) / FRESH_SHARE;
         let (refreshed, ()) = futures::join!(self.provider.refresh(max_age), sleep(rules.delay_after_taint));
         refreshed.map_err(|error| Abort::failure(format!("its provider cannot be listed: {error}")))?;
-        let consents = self.read_consents().await?;
-        self.look(Look::Second).await?;
+        self.patiently(async || self.check_permissions().await).await?;
+        let pods = self.patiently(async || self.second_look().await).await?;
 
-        let drain = Drain::new(self);
+        let mut drain = Drain::new(self, pods);
         drain.evict_workloads().await?;
         if !self.is_dead() {
             // Volumes detach through the CSI driver's daemon, so it goes after them.
@@ -168,23 +221,18 @@ impl Job {
             node.metadata.annotations.iter().any(|(key, _)| key.starts_with(DELAY_DELETION_PREFIX))
         };
         self.wait_while(rules.deletion_delay_timeout, "an annotation still asks for a delay", is_delayed).await?;
-
-        if self.read_consents().await? != consents {
-            return Err(Abort::needed("the consent on one of its claims has changed"));
-        }
-        self.look(Look::Last).await
+        self.patiently(async || self.last_look().await).await
     }
 
     /// What cannot be undone. The claims go first: once the Node is gone, nothing would remember them.
     async fn give_up_node(&self) -> Result<(), Abort> {
         for release in &self.removal.releases {
-            self.edit(NodeEdit::ReleaseVolume(release.volume.clone())).await?;
-            if let Err(error) = self.shared.cluster.delete_claim(&release.claim, &release.uid).await {
-                let _ = self.edit(NodeEdit::RetainVolume(release.volume.clone())).await;
-                return Err(Abort::of("delete a claim")(error));
-            }
+            self.delete_claim(release).await?;
         }
-        let last_look = async || self.look(Look::Last).await.map_err(|abort| abort.cause);
+        if !self.removal.releases.is_empty() {
+            self.patiently(async || self.last_look().await).await?;
+        }
+        let last_look = async || self.patiently(async || self.last_look().await).await.map_err(|abort| abort.cause);
         let terminated = self.provider.terminate(self.instance.clone(), last_look).await;
         terminated.map_err(|error| Abort {
             cause: format!("cannot terminate its instance: {error}"),
@@ -192,37 +240,38 @@ impl Job {
         })
     }
 
-    /// The annotation on each claim that is to be deleted, having checked that it can be.
-    async fn read_consents(&self) -> Result<Vec<Option<String>>, Abort> {
-        let (cluster, mut consents) = (&self.shared.cluster, Vec::new());
+    /// A consent that goes with the claim is first recorded on the Node, so that a restart can finish the removal. One
+    /// on the volume is not, since it can still be read, and still be withdrawn.
+    async fn delete_claim(&self, release: &ClaimRelease) -> Result<(), Abort> {
+        let is_recorded = release.consent != Consent::Volume;
+        if is_recorded {
+            self.patiently(async || self.edit(&NodeEdit::ReleaseVolume(release.volume.clone())).await).await?;
+        }
+        let look_and_delete = async || {
+            self.last_look().await?;
+            self.may_act()?;
+            self.shared.cluster.delete_claim(&release.claim, &release.uid).await.map_err(Setback::of("delete a claim"))
+        };
+        let deleted = self.patiently(look_and_delete).await;
+        if deleted.is_err() && is_recorded && self.shared.may_write() {
+            let _ = self
+                .shared
+                .cluster
+                .edit_node(&self.removal.node, &NodeEdit::RetainVolume(release.volume.clone()))
+                .await;
+        }
+        deleted
+    }
+
+    /// Nothing is evicted for a claim that then cannot be deleted.
+    async fn check_permissions(&self) -> Result<(), Setback> {
         for release in &self.removal.releases {
             let permission = Permission::delete_claims(Some(&release.claim.namespace));
-            if !cluster.allows(&permission).await.map_err(Abort::of("check a permission"))? {
-                return Err(Abort::failure(format!("may not {permission}")));
+            if !self.shared.cluster.allows(&permission).await.map_err(Setback::of("check a permission"))? {
+                return Err(Abort::failure(format!("may not {permission}")).into());
             }
-            let claim = cluster.list(wire::Kind::Claim, &Scope::Named(release.claim.clone())).await;
-            let claim = claim.map_err(Abort::of("read a claim"))?;
-            consents.push(claim.first().and_then(|claim| claim.meta().annotation(DISPOSABLE).map(str::to_owned)));
         }
-        Ok(consents)
-    }
-
-    async fn node(&self) -> Result<wire::Node, Abort> {
-        let node = self.shared.cluster.node(&self.removal.node).await.map_err(Abort::of("read the Node"))?;
-        let node = node.ok_or_else(|| Abort::needed("its Node is gone"))?;
-        let is_tainted = node.spec.taints.iter().any(|taint| taint.key == REMOVAL_TAINT);
-        if is_tainted { Ok(node) } else { Err(Abort::needed("somebody has taken the removal taint off")) }
-    }
-
-    async fn pods(&self) -> Result<Vec<wire::Pod>, Abort> {
-        self.shared.cluster.pods_on(&self.removal.node).await.map_err(Abort::of("list its pods"))
-    }
-
-    /// Has the planner judge the node as the API server has it now, whatever the watches have yet to bring.
-    async fn look(&self, look: Look) -> Result<(), Abort> {
-        let (node, pods) = (self.node().await?, self.pods().await?);
-        let verdict = self.orchestrator.send(LookAgain { look, removal: self.removal.clone(), node, pods }).await;
-        verdict.map_err(Abort::failure)?.map_err(Abort::needed)
+        Ok(())
     }
 
     async fn has_attachments(&self, node: &wire::Node) -> bool {
@@ -238,7 +287,7 @@ impl Job {
         holds: impl AsyncFn(&wire::Node) -> bool,
     ) -> Result<(), Abort> {
         let began = Instant::now();
-        while holds(&self.node().await?).await {
+        while holds(&self.patiently(async || self.node().await).await?).await {
             if began.elapsed() >= most {
                 tracing::warn!(node = self.removal.node, "{what}, but the time to wait for that is up");
                 break;

@@ -75,8 +75,10 @@ impl<'a> Batch<'a> {
     /// The removals that may yet be called off for want of room, each with the controllers of its pods. Not one that
     /// deletes claims: its pods are meant to wait for that.
     pub fn drains(&self) -> impl Iterator<Item = (String, BTreeSet<Key>)> {
-        let plain =
-            self.members.iter().filter(|(it, cause)| *cause == RemovalCause::Underused && it.releases.is_empty());
+        let plain = self
+            .members
+            .iter()
+            .filter(|(it, cause)| *cause == RemovalCause::Underused && it.losses.releases.is_empty());
         let controllers = |node| evictees(self.survey, node).filter_map(|pod| pod.owner_key()).collect();
         plain.map(move |(candidate, _)| (candidate.node.name.to_string(), controllers(candidate.id())))
     }
@@ -94,7 +96,8 @@ impl<'a> Batch<'a> {
                 price: candidate.member.price.clone(),
                 cause: *cause,
                 moves: moves.collect(),
-                releases: candidate.releases.clone(),
+                releases: candidate.losses.releases.clone(),
+                abandoned: candidate.losses.abandoned.clone(),
             }
         };
         self.members.iter().map(removal).collect()

@@ -1,12 +1,12 @@
 //! Which pods may be evicted: Cluster Autoscaler's drain rules, and budgets as the Eviction API judges them.
 //!
 //! The order differs from Cluster Autoscaler's so that no permission overrides a protection: an old system pod is still
-//! held by its annotation or local storage, and every pod, safe to evict or expendable, by its budget.
+//! held by its annotation or a `hostPath`, and every pod, safe to evict or expendable, by its budget.
 
 use smol_str::SmolStr;
 use tidewater_base::{Effect, Taint};
 use tidewater_sim::wire::{Budget, Kind};
-use tidewater_sim::{Key, Pod, Snapshot};
+use tidewater_sim::{Pod, Snapshot};
 
 use crate::clock::after;
 use crate::names::{REMOVAL_TAINT, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES};
@@ -28,12 +28,18 @@ impl<'a> Rules<'a> {
         Self { survey, fences: keys.into_iter().flatten().filter(|_| node_is_ready).map(fence).collect() }
     }
 
+    /// Whether the pod's replacement may land on the draining node.
+    pub fn may_come_back(&self, pod: &Pod) -> bool {
+        pod.owner().is_some() && !self.fences.is_empty() && self.fences.iter().all(|fence| pod.tolerates(fence))
+    }
+
     pub fn allow(&self, pod: &Pod) -> Result<(), Blocker> {
         let safe_to_evict = pod.annotation(SAFE_TO_EVICT);
         if safe_to_evict.is_some_and(|value| value.eq_ignore_ascii_case("false")) {
             return Err(Blocker::NotSafeToEvict);
         }
-        if pod.owner().is_some() && !self.fences.is_empty() && self.fences.iter().all(|fence| pod.tolerates(fence)) {
+        // A replacement that comes back is switched off with the server, which a mounted volume would not forgive.
+        if self.may_come_back(pod) && pod.claims().next().is_some() {
             return Err(Blocker::ToleratesRemoval);
         }
         if is_expendable(pod, self.survey.settings) {
@@ -48,16 +54,20 @@ impl<'a> Rules<'a> {
         if !built_in && down.skip_nodes_with_custom_controller_pods {
             return Err(Blocker::CustomController(owner.kind.clone()));
         }
-        if down.skip_nodes_with_local_storage
-            && let Some(volume) = pod.scratch_volumes().find(|volume| !gives_up(pod, volume))
-        {
-            return Err(Blocker::LocalStorage(volume.clone()));
+        let is_system = down.skip_nodes_with_system_pods && pod.key.namespace == "kube-system";
+        let hold_ends = after(pod.created.unwrap_or(self.survey.now), down.system_pod_hold_time);
+        let is_old_system_pod = is_system && self.survey.now >= hold_ends;
+        let mut on_disk = pod.empty_dirs().filter(|_| !is_old_system_pod).chain(pod.host_paths());
+        if let Some(volume) = on_disk.find(|volume| down.skip_nodes_with_local_storage && !gives_up(pod, volume)) {
+            let ends_with_the_hold = is_system && pod.host_paths().all(|volume| gives_up(pod, volume));
+            return Err(if ends_with_the_hold {
+                Blocker::SystemPod(hold_ends)
+            } else {
+                Blocker::LocalStorage(volume.clone())
+            });
         }
-        if down.skip_nodes_with_system_pods && pod.key.namespace == "kube-system" {
-            let until = after(pod.created.unwrap_or(self.survey.now), down.system_pod_hold_time);
-            if self.survey.now < until && self.survey.snapshot.budgets_of(pod).next().is_none() {
-                return Err(Blocker::SystemPod(until));
-            }
+        if is_system && !is_old_system_pod && self.survey.snapshot.budgets_of(pod).next().is_none() {
+            return Err(Blocker::SystemPod(hold_ends));
         }
         Ok(())
     }
@@ -74,8 +84,8 @@ impl<'a> Rules<'a> {
         };
         let down = &self.survey.settings.scale_down;
         if down.skip_nodes_with_custom_controller_pods {
-            let key = Key::new(pod.key.namespace.clone(), owner.name.clone());
-            let controller = self.survey.snapshot.controller(kind, &key).ok_or(Blocker::ControllerMissing)?;
+            let controller = pod.owner_key().and_then(|key| self.survey.snapshot.controller(kind, &key));
+            let controller = controller.ok_or(Blocker::ControllerMissing)?;
             let is_counted = matches!(kind, Kind::ReplicaSet | Kind::ReplicationController);
             if is_counted && i64::from(controller.spec.replicas.unwrap_or(1)) < i64::from(down.min_replica_count) {
                 return Err(Blocker::FewReplicas(down.min_replica_count));
@@ -87,7 +97,12 @@ impl<'a> Rules<'a> {
 
 /// Whether a pod says that the data in one of its volumes may be lost.
 pub fn gives_up(pod: &Pod, volume: &str) -> bool {
-    pod.annotation(SAFE_TO_EVICT_LOCAL_VOLUMES).is_some_and(|names| names.split(',').any(|name| name.trim() == volume))
+    names_volume(pod.annotation(SAFE_TO_EVICT_LOCAL_VOLUMES), volume)
+}
+
+/// Whether the value of that annotation names a volume.
+pub fn names_volume(names: Option<&str>, volume: &str) -> bool {
+    names.is_some_and(|names| names.split(',').any(|name| name.trim() == volume))
 }
 
 /// The budget that evicting a pod would take one from.

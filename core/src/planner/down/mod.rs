@@ -2,7 +2,7 @@
 
 mod batch;
 mod consolidation;
-mod evictions;
+pub mod evictions;
 mod first_fit;
 mod marks;
 mod order;
@@ -10,16 +10,16 @@ mod prepare;
 mod rehearsal;
 mod rehome;
 mod replacing;
-mod screen;
+pub mod screen;
 mod second_look;
 mod spare_room;
 mod surplus;
 mod timing;
-mod volumes;
+pub mod volumes;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
-pub use second_look::{confirm, confirm_emptied};
+pub use second_look::is_still_unneeded;
 use tidewater_sim::NodeId;
 
 use self::batch::{Batch, Refusal};

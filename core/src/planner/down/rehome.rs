@@ -24,7 +24,7 @@ pub fn lift(snapshot: &mut Snapshot, nodes: &[&Candidate<'_>]) -> Vec<Arc<Pod>> 
         // A dead node's pods lose nothing by going. Only then are they replaced, and can buy what they need.
         pods.extend(replacements(snapshot, candidate.id()).filter(|_| candidate.is_ready()));
         snapshot.remove_node(candidate.id());
-        candidate.releases.iter().for_each(|release| snapshot.reset_claim(&release.claim));
+        candidate.losses.releases.iter().for_each(|release| snapshot.reset_claim(&release.claim));
     }
     pods.sort_by_key(|pod| pod.requests().bulk());
     pods

@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use tidewater_sim::wire::Budget;
 use tidewater_sim::{Key, Node, NodeId, Pod, Snapshot};
 
-use super::{evictions, volumes};
+use super::evictions;
+use super::volumes::{self, Losses};
 use crate::names::{SAFE_TO_EVICT, SCALE_DOWN_DISABLED};
-use crate::plan::{Blocker, ClaimRelease, Keep, NodeState, Wait};
+use crate::plan::{Blocker, Keep, NodeState, Wait};
 use crate::planner::survey::{Machine, Member, Survey};
 use crate::planner::usage::{is_expendable, is_workload};
 
@@ -19,13 +20,13 @@ pub struct Candidate<'a> {
     pub machine: &'a Machine,
     pub member: &'a Member<'a>,
     pub node: &'a Node,
-    pub releases: Vec<ClaimRelease>,
+    pub losses: Losses,
     /// The budgets that its evictions draw on, each with how many.
     pub budgets: Vec<(&'a Budget, i32)>,
     /// The [bulk](tidewater_sim::Resources::bulk) of the largest pod that it would evict.
     pub largest_pod: i64,
     /// A pod that has to finish first.
-    unfinished: Option<&'a Key>,
+    pub unfinished: Option<&'a Key>,
 }
 
 impl Candidate<'_> {
@@ -52,7 +53,7 @@ impl Candidate<'_> {
 
     /// Whether a pod uses a claim that is deleted last, so that it cannot run again during the drain.
     fn releases_claim_of(&self, pod: &Pod) -> bool {
-        pod.claims().any(|used| self.releases.iter().any(|release| release.claim == used.claim))
+        pod.claims().any(|used| self.losses.releases.iter().any(|release| release.claim == used.claim))
     }
 
     /// What the drain has to wait for, given what other drains have yet to take from the budgets.
@@ -76,6 +77,8 @@ pub fn standing<'a>(survey: &'a Survey<'a>, machine: &Machine) -> Result<&'a Mem
         Err(Keep::Annotated)
     } else if member.instance.is_some_and(|instance| instance.protected) {
         Err(Keep::Protected)
+    } else if let Some(object) = survey.unreadable_on(&node.name) {
+        Err(Keep::Unreadable { object: object.name() })
     } else if let Some(halt) = &survey.halt {
         Err(Keep::Halted { halt: halt.clone() })
     } else if let Some(cause) = &survey.pools[member.pool].account.failure {
@@ -99,7 +102,7 @@ pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a
         machine,
         member,
         node,
-        releases: Vec::new(),
+        losses: Losses::default(),
         budgets: Vec::new(),
         largest_pod: 0,
         unfinished: None,
@@ -122,10 +125,13 @@ pub fn contents<'a>(survey: &'a Survey<'a>, number: usize, member: &'a Member<'a
             }
         }
     }
-    candidate.releases = volumes::releases(survey, node)?;
+    candidate.losses = volumes::losses(survey, member, node)?;
     for pod in pods {
         if let Some(blocker) = candidate.deadlock_without(pod, survey.snapshot)
-            && (pod.owner().is_none() || is_expendable(pod, survey.settings) || candidate.releases_claim_of(pod))
+            && (pod.owner().is_none()
+                || rules.may_come_back(pod)
+                || is_expendable(pod, survey.settings)
+                || candidate.releases_claim_of(pod))
         {
             return Err(Keep::Pod { pod: pod.key.clone(), blocker });
         }

@@ -84,7 +84,15 @@ fn purchase() -> Purchase {
 fn removal() -> Removal {
     let (provider, group, offering) = ("cloud".into(), "workers".into(), "cx33".into());
     let instance = InstanceRef { provider, group, offering, id: "1".into(), name: "old".into() };
-    Removal { node: "old".into(), instance, price: None, cause: RemovalCause::Empty, moves: vec![], releases: vec![] }
+    Removal {
+        node: "old".into(),
+        instance,
+        price: None,
+        cause: RemovalCause::Empty,
+        moves: vec![],
+        releases: vec![],
+        abandoned: vec![],
+    }
 }
 
 /// One ready node in one group, and nothing to do.

@@ -48,7 +48,10 @@ impl Case<'_> {
             let consent = pod.annotation(names::SAFE_TO_EVICT);
             assert!(!matches!(consent, Some("false" | "on-completion")), "{} is not safe to evict", pod.key);
             if consent != Some("true") && !self.is_expendable(pod) {
-                let keeps_data = pod.scratch_volumes().any(|volume| !gives_up(pod, volume));
+                let hold = self.planner.settings.scale_down.system_pod_hold_time;
+                let is_old = pod.created.is_some_and(|created| created + hold <= self.situation.now);
+                let empty_dirs = pod.empty_dirs().filter(|_| !(is_old && pod.key.namespace == "kube-system"));
+                let keeps_data = pod.host_paths().chain(empty_dirs).any(|volume| !gives_up(pod, volume));
                 assert!(!keeps_data || !self.planner.settings.scale_down.skip_nodes_with_local_storage);
                 assert!(pod.owner().is_some(), "nothing would replace {}", pod.key);
             }

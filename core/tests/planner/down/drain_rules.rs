@@ -93,9 +93,17 @@ fn a_system_pod_keeps_its_node_for_an_hour_unless_it_has_a_budget() {
 }
 
 #[test]
+fn scratch_space_holds_a_system_pod_only_for_that_hour() {
+    let pod = system().with("spec.volumes", json!([{"name": "tmp", "emptyDir": {}}]));
+    assert_eq!(blocker(pod.clone().created(0)), Some(Blocker::SystemPod(minute(60))));
+    assert_eq!(blocker(pod), None);
+}
+
+#[test]
 fn an_old_system_pod_keeps_its_protections() {
     assert_eq!(blocker(safe(system(), "false")), Some(Blocker::NotSafeToEvict));
-    assert_is!(blocker(scratching(system())), Some(Blocker::LocalStorage(_)));
+    let on_the_host = system().with("spec.volumes", json!([{"name": "state", "hostPath": {"path": "/var/state"}}]));
+    assert_is!(blocker(on_the_host), Some(Blocker::LocalStorage(_)));
 }
 
 #[test]
@@ -109,7 +117,8 @@ fn an_expendable_pod_is_evicted_without_a_home_and_may_still_refuse() {
 #[test]
 fn a_pod_that_could_come_straight_back_keeps_its_node() {
     let tolerant = web().with("spec.tolerations", json!([{"operator": "Exists"}]));
-    assert_eq!(blocker(tolerant), Some(Blocker::ToleratesRemoval));
+    assert_eq!(blocker(tolerant.clone()), None);
+    assert_eq!(blocker(mounting(tolerant, "data")), Some(Blocker::ToleratesRemoval));
 }
 
 #[test]

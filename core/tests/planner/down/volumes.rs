@@ -79,9 +79,11 @@ fn a_volume_without_a_claim_keeps_its_node_only_if_its_data_is_retained() {
 
 #[test]
 fn the_pod_the_claim_or_the_volume_may_consent() {
-    for (name, consent) in [("db-0", giving_up as fn(Value) -> Value), (CLAIM, disposable), (VOLUME, disposable)] {
-        let removal = database().edit(name, consent).plan_when_due().removals.remove(0);
-        let release = ClaimRelease { claim: key(CLAIM), uid: format!("uid-{CLAIM}"), volume: VOLUME.to_owned() };
+    let by_pod = ("db-0", giving_up as fn(Value) -> Value, Consent::Pods);
+    for (name, edit, consent) in [by_pod, (CLAIM, disposable, Consent::Claim), (VOLUME, disposable, Consent::Volume)] {
+        let removal = database().edit(name, edit).plan_when_due().removals.remove(0);
+        let release =
+            ClaimRelease { claim: key(CLAIM), uid: format!("uid-{CLAIM}"), volume: VOLUME.to_owned(), consent };
         assert_eq!((removal.releases, removal.moves[0].to.as_deref()), (vec![release], Some("home")));
     }
 }
@@ -102,6 +104,75 @@ fn nothing_else_is_consent() {
 }
 
 #[test]
+fn only_the_claims_owner_can_consent() {
+    let borrower = |name: &str, set: &str| {
+        giving_up(mounting(running(name, 100, "a"), CLAIM)).owned_by("apps/v1", "StatefulSet", set)
+    };
+    let without_owner = || database().delete("db-0").clone().with([object("StatefulSet", "backup")]);
+    for mut world in [
+        without_owner().with([borrower("backup-0", "backup")]),
+        without_owner().with([borrower("db-1", "db")]),
+        without_owner().with([borrower("db-0", "backup")]),
+        consenting().edit("db", |set| set.with("metadata.uid", "a later set of that name")).clone(),
+        consenting().edit("db", |set| set.with("spec.template.metadata.labels.app", "db")).clone(),
+    ] {
+        assert_eq!(hold_of(&mut world), Some(VolumeHold::NoConsent));
+    }
+    let template = json!({"metadata": {"annotations": {names::SAFE_TO_EVICT_LOCAL_VOLUMES: "data"}}});
+    assert_eq!(hold_of(consenting().edit("db", |set| set.with("spec.template", template))), None);
+}
+
+/// `web` on `a` uses a `hostPath` volume that has no node affinity. `b` is empty.
+fn roaming() -> World {
+    let [claim, volume] = bound_claim("files", "manual", Value::Null);
+    let volume = volume.with("spec.hostPath.path", "/mnt/files");
+    with_room([claim, volume, mounting(web(), "files")]).nodes("pool", &["b"])
+}
+
+#[test]
+fn a_host_path_volume_keeps_each_node_on_which_it_was_used() {
+    let mut world = roaming();
+    assert_eq!(world.plan_when_due().removed(), "b");
+    let plan = world.edit("web", |pod| pod.on("b")).plan_when_due();
+    assert_is!(plan.fate("a"), Fate::Kept(Keep::Volume { hold: VolumeHold::NoConsent, .. }));
+    assert!(world.delete("web").plan_when_due().is_idle());
+}
+
+#[test]
+fn a_pod_that_came_and_went_between_two_plans_leaves_its_data() {
+    let mut world = roaming();
+    world.situation.claims_used.insert((key("files"), "b".to_owned()));
+    assert!(world.plan_when_due().is_idle());
+}
+
+#[test]
+fn a_host_path_volume_that_was_never_seen_in_use_keeps_the_older_nodes() {
+    let mut world = roaming();
+    world.delete("web").plan();
+    world.wait(1).launch("pool", "later");
+    let plan = world.join().plan_when_due();
+    assert_is!(plan.fate("b"), Fate::Kept(Keep::Volume { hold: VolumeHold::WhereaboutsUnknown, .. }));
+    assert_eq!(plan.removed(), "later");
+}
+
+#[test]
+fn a_disposable_host_path_volume_keeps_its_claim() {
+    let plan = roaming().edit("files", disposable).plan_when_due();
+    let removal = plan.removals.iter().find(|removal| removal.node == "a").unwrap();
+    assert_eq!((removal.releases.len(), removal.abandoned.len()), (0, 1));
+}
+
+#[test]
+fn a_volume_that_may_be_on_the_network_is_never_called_disposable() {
+    let mut world = with_room(bound_claim(CLAIM, "disk", one_of("disks.example.com/pod", &["p7"])));
+    world.edit("a", |node| node.label("disks.example.com/pod", "p7"));
+    let keep = keep_of(world.clone()).unwrap();
+    assert!(!format!("{keep} {}", keep.remedy()).contains("disposable"), "{keep}");
+    world.groups[0] = pool().labelled("disks.example.com/pod", "p7");
+    assert_eq!(keep_of(world), None);
+}
+
+#[test]
 fn consent_is_for_one_volume() {
     let mut world = consenting().with(bound_claim("other", "local", one_of(HOSTNAME, &["a"])));
     assert_eq!(hold_of(&mut world), Some(VolumeHold::NoConsent));
@@ -119,6 +190,7 @@ fn we_must_be_allowed_to_delete_the_claim() {
 #[test]
 fn something_must_make_a_new_claim() {
     let not_recreated = Some(VolumeHold::NotRecreated);
+    let consenting = || database().edit(CLAIM, disposable).clone();
     assert_eq!(hold_of(consenting().edit("db", |it| it.with("spec.volumeClaimTemplates", json!([])))), not_recreated);
     assert_eq!(hold_of(consenting().edit("local", |it| it.with("volumeBindingMode", "Immediate"))), not_recreated);
     assert_eq!(hold_of(consenting().delete("local")), not_recreated);
