@@ -13,6 +13,8 @@ use crate::settings::Backoff;
 
 /// Stock often returns within minutes.
 const LONGEST_STOCK_BACKOFF: Duration = Duration::from_mins(5);
+/// In bytes. A message is stored, and shown for every offering that its failure holds back.
+const LONGEST_MESSAGE: usize = 600;
 const OUTAGE_BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_mins(1));
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,17 +40,45 @@ pub(crate) struct Culprit<'a> {
     pub offering: &'a str,
 }
 
-impl Culprit<'_> {
-    /// Names all that a failure of this kind holds back.
-    fn key(self, cause: HoldCause) -> String {
-        let Self { provider, group, offering } = self;
+/// What a failure holds back.
+#[derive(Clone, Copy)]
+enum Scope {
+    Account,
+    /// The offering in every group of the account.
+    Stock,
+    /// The same, for a quota, which an instance that goes may free.
+    OfferingQuota,
+    GroupQuota,
+    Group,
+    /// The offering in this group alone.
+    Offering,
+}
+
+impl Scope {
+    const ALL: [Self; 6] =
+        [Self::Account, Self::Stock, Self::OfferingQuota, Self::GroupQuota, Self::Group, Self::Offering];
+
+    fn of(cause: HoldCause) -> Self {
         match cause {
-            HoldCause::Quota | HoldCause::Unavailable => format!("account {provider}"),
-            HoldCause::OutOfStock => format!("stock {provider} {offering}"),
-            HoldCause::Unused | HoldCause::Unhealthy => format!("group {group} "),
-            HoldCause::Failed | HoldCause::Misconfigured | HoldCause::NeverJoined => {
-                format!("group {group} {offering}")
-            }
+            HoldCause::Quota | HoldCause::Unavailable => Self::Account,
+            HoldCause::OutOfStock => Self::Stock,
+            HoldCause::Unused | HoldCause::Unhealthy => Self::Group,
+            HoldCause::Failed | HoldCause::Misconfigured | HoldCause::NeverJoined => Self::Offering,
+        }
+    }
+}
+
+impl Culprit<'_> {
+    /// Names all that is held back. These keys are stored, so their forms must stay.
+    fn key(self, scope: Scope) -> String {
+        let Self { provider, group, offering } = self;
+        match scope {
+            Scope::Account => format!("account {provider}"),
+            Scope::Stock => format!("stock {provider} {offering}"),
+            Scope::OfferingQuota => format!("quota {provider} offering {offering}"),
+            Scope::GroupQuota => format!("quota {provider} group {group}"),
+            Scope::Group => format!("group {group} "),
+            Scope::Offering => format!("group {group} {offering}"),
         }
     }
 }
@@ -59,11 +89,13 @@ impl Memory {
         if self.failures.is_empty() {
             return None;
         }
-        let scopes = [HoldCause::Quota, HoldCause::OutOfStock, HoldCause::Unused, HoldCause::Misconfigured];
-        scopes.iter().filter_map(|cause| self.failures.get(&culprit.key(*cause))).max_by_key(|failure| failure.until)
+        Scope::ALL
+            .iter()
+            .filter_map(|scope| self.failures.get(&culprit.key(*scope)))
+            .max_by_key(|failure| failure.until)
     }
 
-    /// Backs off. Failures during a back-off are part of the same trouble, so they do not lengthen it.
+    /// Backs off from all that this cause is usually about.
     pub(crate) fn fail(
         &mut self,
         who: Culprit<'_>,
@@ -72,7 +104,11 @@ impl Memory {
         now: Timestamp,
         backoff: &Backoff,
     ) {
-        let key = who.key(cause);
+        self.back_off(who.key(Scope::of(cause)), cause, message, now, backoff);
+    }
+
+    /// Failures during a back-off are part of the same trouble, so they do not lengthen it.
+    fn back_off(&mut self, key: String, cause: HoldCause, message: &str, now: Timestamp, backoff: &Backoff) {
         let earlier = self.failures.get(&key).filter(|earlier| earlier.cause == cause);
         if earlier.is_some_and(|earlier| now < earlier.until) {
             return;
@@ -86,23 +122,26 @@ impl Memory {
             _ => (backoff.initial, backoff.max),
         };
         let until = after(now, first.saturating_mul(2u32.saturating_pow(count - 1)).min(most));
-        self.failures.insert(key, Failure { cause, message: message.to_owned(), count, at: now, until });
+        let message = message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned();
+        self.failures.insert(key, Failure { cause, message, count, at: now, until });
     }
 
     pub(crate) fn launch_failed(&mut self, who: Culprit<'_>, error: &ProviderError, now: Timestamp, backoff: &Backoff) {
-        let cause = match error.kind {
-            ErrorKind::OutOfStock => HoldCause::OutOfStock,
-            ErrorKind::Quota => HoldCause::Quota,
-            ErrorKind::RateLimited => HoldCause::Unavailable,
-            ErrorKind::Misconfigured => HoldCause::Misconfigured,
-            ErrorKind::OutcomeUnknown => HoldCause::Failed,
+        let (cause, scope) = match error.kind {
+            ErrorKind::OutOfStock => (HoldCause::OutOfStock, Scope::Stock),
+            ErrorKind::Quota => (HoldCause::Quota, Scope::Account),
+            ErrorKind::OfferingQuota => (HoldCause::Quota, Scope::OfferingQuota),
+            ErrorKind::GroupQuota => (HoldCause::Quota, Scope::GroupQuota),
+            ErrorKind::RateLimited => (HoldCause::Unavailable, Scope::Account),
+            ErrorKind::Misconfigured => (HoldCause::Misconfigured, Scope::Offering),
+            _ => (HoldCause::Failed, Scope::Offering),
         };
-        self.fail(who, cause, &error.message, now, backoff);
+        self.back_off(who.key(scope), cause, &error.message, now, backoff);
     }
 
     /// A success after a back-off shows that the stock, quota or cloud is back. It says nothing about joining.
     pub(crate) fn launch_succeeded(&mut self, who: Culprit<'_>, now: Timestamp) {
-        for key in [HoldCause::OutOfStock, HoldCause::Quota].map(|cause| who.key(cause)) {
+        for key in [Scope::Account, Scope::Stock, Scope::OfferingQuota, Scope::GroupQuota].map(|scope| who.key(scope)) {
             if self.failures.get(&key).is_some_and(|failure| failure.until <= now) {
                 self.failures.remove(&key);
             }
@@ -119,10 +158,46 @@ impl Memory {
         self.failures.retain(|key, _| !key.starts_with(&prefix));
     }
 
-    /// An instance is gone, so the account has room again.
+    /// An instance is gone. Only the cloud knows which of the account's quotas it counted in, so all are tried again.
     pub(super) fn quota_freed(&mut self, who: Culprit<'_>, now: Timestamp) {
-        if let Some(failure) = self.failures.get_mut(&who.key(HoldCause::Quota)) {
+        let (account, narrower) = (who.key(Scope::Account), format!("quota {} ", who.provider));
+        for (_, failure) in self.failures.iter_mut().filter(|(key, _)| **key == account || key.starts_with(&narrower)) {
             failure.until = failure.until.min(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+    /// The refused offering, its like in another group, another of its group, an unrelated one, and another account's.
+    const OFFERINGS: [Culprit<'_>; 5] = [
+        Culprit { provider: "cloud", group: "db", offering: "large" },
+        Culprit { provider: "cloud", group: "web", offering: "large" },
+        Culprit { provider: "cloud", group: "db", offering: "small" },
+        Culprit { provider: "cloud", group: "web", offering: "small" },
+        Culprit { provider: "other", group: "far", offering: "large" },
+    ];
+
+    fn over_quota(memory: &Memory) -> [bool; 5] {
+        OFFERINGS.map(|who| memory.failure_of(who).is_some_and(|it| it.cause == HoldCause::Quota && NOW < it.until))
+    }
+
+    #[test]
+    fn a_quota_holds_only_what_it_is_about_until_an_instance_of_the_account_goes() {
+        for (kind, held) in [
+            (ErrorKind::Quota, [true, true, true, true, false]),
+            (ErrorKind::OfferingQuota, [true, true, false, false, false]),
+            (ErrorKind::GroupQuota, [true, false, true, false, false]),
+        ] {
+            let mut memory = Memory::default();
+            memory.launch_failed(OFFERINGS[0], &ProviderError::new(kind, "no"), NOW, &Backoff::default());
+            memory.quota_freed(OFFERINGS[4], NOW);
+            assert_eq!(over_quota(&memory), held, "{kind:?}");
+            memory.quota_freed(OFFERINGS[3], NOW);
+            assert_eq!(over_quota(&memory), [false; 5], "{kind:?}");
         }
     }
 }

@@ -8,11 +8,16 @@ use serde::{Deserialize, Serialize};
 /// What the core does about a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// This offering cannot be had for now: take another at once, and come back later.
     OutOfStock,
     /// The account may have no more: stop asking it, for every group.
     Quota,
+    /// The account may have no more of this kind of instance, as at a limit on dedicated cores: take another offering.
+    OfferingQuota,
+    /// This group may have no more, as when its subnet is full: take another group.
+    GroupQuota,
     /// Nothing was done, because the account is rate-limited or the cloud is down: wait, then ask again.
     RateLimited,
     /// Repeating the request cannot help: disable the offering and say why.
@@ -47,6 +52,16 @@ impl ProviderError {
     /// Makes an [`ErrorKind::Quota`] error.
     pub fn quota(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Quota, message)
+    }
+
+    /// Makes an [`ErrorKind::OfferingQuota`] error.
+    pub fn offering_quota(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::OfferingQuota, message)
+    }
+
+    /// Makes an [`ErrorKind::GroupQuota`] error.
+    pub fn group_quota(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::GroupQuota, message)
     }
 
     /// Makes an [`ErrorKind::RateLimited`] error.

@@ -9,6 +9,7 @@ mod group;
 mod instance;
 mod order;
 mod placeholders;
+mod retry_after;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ pub use jiff::Timestamp;
 pub use order::{Amount, Order};
 pub use placeholders::Placeholders;
 pub use prometheus_client::registry::Registry;
+pub use retry_after::{LONGEST_RETRY_AFTER, parse_retry_after};
 pub use tidewater_base::{Effect, Quantity, Taint, duration};
 
 /// One account of one cloud.
@@ -36,6 +38,9 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Every instance of every group, booting ones included. Return an error rather than a partial list: an instance
     /// that is missing here is taken to be gone.
+    ///
+    /// A cloud without real groups should also list the instances that bear a cluster's mark and whose group has left
+    /// the settings, under that group's name and with their own price. The core reports them and never deletes them.
     async fn inventory(&self) -> Result<Inventory, ProviderError>;
 
     /// Carries out an order and returns the instances that it added, without waiting for them to boot.

@@ -6,9 +6,12 @@ use crate::api::autoscaling::Activity;
 
 /// AWS gives only prose. The first of these that the message has, in lower case, decides.
 ///
-/// Limits on cores and Spot instances hold for one family or market, and other groups can still grow: they count as
-/// out of stock, like every message that is not listed.
-const PHRASES: [(&str, ErrorKind); 12] = [
+/// Limits on cores and Spot instances hold for one family or market, so other offerings can still be had. A message
+/// that is not listed counts as out of stock.
+const PHRASES: [(&str, ErrorKind); 15] = [
+    ("vcpu limit", ErrorKind::OfferingQuota),
+    ("max spot instance count", ErrorKind::OfferingQuota),
+    ("free addresses", ErrorKind::GroupQuota),
     ("volumelimitexceeded", ErrorKind::Quota),
     ("pendingverification", ErrorKind::Quota),
     ("account is currently blocked", ErrorKind::Quota),
@@ -73,7 +76,9 @@ mod tests {
         for (message, kind) in [
             ("We currently do not have sufficient m5.large capacity in the Availability Zone", ErrorKind::OutOfStock),
             ("InvalidFleetConfiguration - not supported in your requested Availability Zone", ErrorKind::OutOfStock),
-            ("Max spot instance count exceeded. Launching EC2 instance failed.", ErrorKind::OutOfStock),
+            ("Max spot instance count exceeded. Launching EC2 instance failed.", ErrorKind::OfferingQuota),
+            ("You have requested more vCPU capacity than your current vCPU limit of 32", ErrorKind::OfferingQuota),
+            ("There are not enough free addresses in subnet 'subnet-1'", ErrorKind::GroupQuota),
             ("Client.VolumeLimitExceeded: Volume limit exceeded", ErrorKind::Quota),
             ("The image id '[ami-1]' does not exist. Launching EC2 instance failed.", ErrorKind::Misconfigured),
         ] {

@@ -10,7 +10,7 @@ use crate::{NamedGroup, Service, ServiceEndpoint, Settings, SettingsError};
 pub struct ClusterAutoscalerFlags {
     /// Each `--nodes`: `min:max:name`.
     pub nodes: Vec<String>,
-    /// Each `--node-group-auto-discovery`: `asg:tag=key,key=value`.
+    /// Each `--node-group-auto-discovery`: `asg:tag=key,key=value`. A group must match all of them.
     pub node_group_auto_discovery: Vec<String>,
     /// `--cloud-config`.
     pub cloud_config: Option<PathBuf>,
@@ -29,10 +29,13 @@ impl Settings {
                 |url| ServiceEndpoint { service, url, region: None, signing_region: None, signing_name: None };
             service_endpoints.extend(env(&format!("AWS_ENDPOINT_URL_{suffix}")).map(endpoint));
         }
+        // Cluster Autoscaler merges the flags, so a group needs the tags of all of them. One flag alone, such as
+        // `k8s.io/cluster-autoscaler/enabled`, matches the groups of every cluster in the account.
+        let lists: Vec<_> = flags.node_group_auto_discovery.iter().map(|spec| tags(spec)).collect::<Result<_, _>>()?;
         let settings = Self {
             region: env("AWS_REGION"),
             groups: flags.nodes.iter().map(|spec| named_group(spec)).collect::<Result<_, _>>()?,
-            discover: flags.node_group_auto_discovery.iter().map(|spec| tags(spec)).collect::<Result<_, _>>()?,
+            discover: Vec::from_iter((!lists.is_empty()).then(|| lists.concat())),
             endpoint: env("AWS_ENDPOINT_URL"),
             service_endpoints,
             ..Self::default()
@@ -118,7 +121,7 @@ mod tests {
     fn flags_and_environment_carry_over() {
         let settings = translate(&["1:10:a:b"], &["asg:tag=k1,k2=v2", "asg:tag=eks:cluster-name=c"]).unwrap();
         assert_eq!(settings.groups, [NamedGroup { name: "a:b".into(), min: Some(1), max: Some(10) }]);
-        assert_eq!(settings.discover, [vec!["k1", "k2=v2"], vec!["eks:cluster-name=c"]]);
+        assert_eq!(settings.discover, [["k1", "k2=v2", "eks:cluster-name=c"]]);
         assert_eq!(
             (settings.region.unwrap().as_str(), settings.service_endpoints[0].service),
             ("eu-west-1", Service::Ec2)

@@ -15,13 +15,17 @@ pub async fn all(api: &Api, settings: &Settings) -> Result<Vec<Asg>, ProviderErr
     for tags in &settings.discover {
         found.extend(api.groups_tagged(&split(tags)).await?);
     }
-    let ours = found.into_iter().filter(|asg| is_ours(asg, settings));
+    let is_readable = |asg: &Asg| {
+        asg.check_readable().inspect_err(|error| tracing::warn!("{error}, so it and its nodes are left alone")).is_ok()
+    };
+    let ours = found.into_iter().filter(|asg| is_ours(asg, settings)).filter(is_readable);
     Ok(ours.map(|asg| (asg.name.clone(), asg)).collect::<BTreeMap<_, _>>().into_values().collect())
 }
 
 /// The group as it is now, unless it is gone or no longer ours.
 pub async fn one(api: &Api, settings: &Settings, name: &str) -> Result<Option<Asg>, ProviderError> {
-    Ok(api.groups_named(&[name]).await?.into_iter().find(|asg| asg.name == name && is_ours(asg, settings)))
+    let found = api.groups_named(&[name]).await?.into_iter().find(|asg| asg.name == name && is_ours(asg, settings));
+    found.map(|asg| asg.check_readable().map(|()| asg)).transpose()
 }
 
 fn is_ours(asg: &Asg, settings: &Settings) -> bool {

@@ -62,7 +62,14 @@ impl Aws {
         if waiting.is_empty() {
             return Ok(());
         }
-        let activities = self.api.recent_activities(group).await?;
+        let activities = match self.api.recent_activities(group).await {
+            // Its places then fail at the end of their provision time, and the other groups are still listed.
+            Err(error) if error.kind == ErrorKind::Misconfigured => {
+                tracing::debug!(group, "cannot tell whether its launches fail: {error}");
+                return Ok(());
+            }
+            activities => activities?,
+        };
         for placeholder in waiting {
             if let Some(error) = placeholder.created.and_then(|since| activity::failure(&activities, since)) {
                 placeholder.state = InstanceState::Failed(error);

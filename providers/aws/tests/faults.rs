@@ -44,7 +44,10 @@ impl Script {
             ..Settings::default()
         };
         let served = script.clone();
-        let router = axum::Router::new().fallback(async move |body: Bytes| served.answer(&body));
+        let router = axum::Router::new().fallback(async move |body: Bytes| {
+            let (status, text) = served.answer(&body);
+            (status, (status == StatusCode::TOO_MANY_REQUESTS).then_some([("retry-after", "40")]), text)
+        });
         tokio::spawn(axum::serve(listener, router).into_future());
         (script, Aws::new(settings).unwrap())
     }
@@ -149,6 +152,24 @@ async fn every_page_is_read_through_throttling() {
     // The one optional permission is asked for once.
     provider.inventory().await.unwrap();
     assert_eq!(aws.sent("DescribeInstances", "Action").len(), 1);
+}
+
+#[tokio::test]
+async fn a_wait_that_aws_asks_for_is_handed_to_the_core() {
+    let (aws, provider) = Script::start().await;
+    aws.on(LIST, [error(429, "Throttling", "Rate exceeded")]);
+    assert_eq!(provider.inventory().await.unwrap_err().retry_after.map(|wait| wait.as_secs()), Some(40));
+    assert_eq!(aws.sent(LIST, "Action").len(), 1);
+}
+
+#[tokio::test]
+async fn one_odd_group_fails_no_listing_and_is_left_alone() {
+    let (aws, provider) = Script::start().await;
+    let odd = |next| (StatusCode::OK, page("workers", 1, &["InService"], next).1.replace("<MinSize>1", "<MinSize>-1"));
+    aws.on(LIST, [odd("more"), page("b", 2, &["InService"], ""), odd("")]);
+    aws.on(ACTIVITIES, [error(400, "ValidationError", "no such group")]);
+    assert_eq!(states(&provider).await, [InstanceState::Running, InstanceState::Placeholder]);
+    assert!(provider.terminate(&member("workers-0")).await.unwrap_err().message.contains("cannot read"));
 }
 
 #[tokio::test]

@@ -150,7 +150,10 @@ impl Failure {
     fn into_error(self, kind: ErrorKind) -> ProviderError {
         let Self { method, status } = self;
         let cause = status.source().map_or_else(|| status.message().to_owned(), |cause| root_cause(cause).to_string());
-        ProviderError::new(kind, format!("externalgrpc {method} failed ({:?}): {cause}", status.code()))
+        // This is gRPC's Retry-After.
+        let pushback = status.metadata().get("grpc-retry-pushback-ms").and_then(|ms| ms.to_str().ok()?.parse().ok());
+        let error = ProviderError::new(kind, format!("externalgrpc {method} failed ({:?}): {cause}", status.code()));
+        ProviderError { retry_after: pushback.map(Duration::from_millis), ..error }
     }
 }
 
@@ -171,6 +174,13 @@ mod tests {
         for address in ["", "provider", "provider:http", "https://provider:1", "a b:1"] {
             assert!(endpoint("http", address).unwrap_err().0.contains("is not host:port"), "{address}");
         }
+    }
+
+    #[test]
+    fn a_wait_that_the_server_asks_for_is_handed_to_the_core() {
+        let mut status = Status::unavailable("busy");
+        status.metadata_mut().insert("grpc-retry-pushback-ms", "2500".parse().unwrap());
+        assert_eq!(Failure { method: "Refresh", status }.of_read().retry_after, Some(Duration::from_millis(2500)));
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::Value;
+
 /// An error answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -50,6 +52,14 @@ pub struct Faults {
     pub retired: BTreeSet<(String, String)>,
     /// The account's quota of servers.
     pub server_limit: Option<usize>,
+    /// Types for whose cores the account's quota has no room.
+    pub over_core_quota: BTreeSet<String>,
+    /// How many servers a subnet has addresses for.
+    pub subnet_limit: Option<usize>,
+    /// The `Retry-After` header of every error answer, in seconds.
+    pub retry_after: Option<u32>,
+    /// Fields that replace the real ones in every entry of this name that is read.
+    pub odd_entries: Vec<(String, Value)>,
     /// How many servers a network takes, if not 100.
     pub network_limit: Option<usize>,
     /// Placement groups that refuse a new member however few they list.
@@ -83,6 +93,21 @@ impl Faults {
     /// Lets orders for this type in this location fail in their action.
     pub fn sell_out_in_action(&mut self, server_type: &str, location: &str) {
         self.sold_out_in_action.insert((server_type.to_owned(), location.to_owned()));
+    }
+
+    /// Applies `odd_entries` to an answer, whether it has one entry or a list of them.
+    pub(crate) fn distort(&self, mut answer: Value) -> Value {
+        for field in answer.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
+            let entries = match field {
+                Value::Array(entries) => entries.as_mut_slice(),
+                entry => std::slice::from_mut(entry),
+            };
+            for (name, fields) in &self.odd_entries {
+                let odd = entries.iter_mut().filter(|entry| entry["name"] == *name).filter_map(Value::as_object_mut);
+                odd.for_each(|entry| entry.extend(fields.as_object().cloned().unwrap_or_default()));
+            }
+        }
+        answer
     }
 
     /// Ends every stock-out.

@@ -45,11 +45,12 @@ async fn handle(
     let path = uri.path().trim_start_matches("/v1").to_owned();
     let request = Request { at: Instant::now(), method: method.to_string(), path, query };
     let authorized = headers.get("authorization").is_some_and(|value| *value == format!("Bearer {TOKEN}"));
-    let (answer, remaining, latency) = {
+    let (answer, remaining, latency, retry_after) = {
         let mut project = project.lock();
         let answer = project.admit(&request, authorized).and_then(|()| project.route(&request, &body));
         project.end_actions();
-        (answer, project.budget(), project.faults.latency)
+        let retry_after = project.faults.retry_after.filter(|_| answer.is_err());
+        (answer.map(|body| project.faults.distort(body)), project.budget(), project.faults.latency, retry_after)
     };
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
@@ -61,7 +62,8 @@ async fn handle(
         ("ratelimit-reset", full_at.to_string()),
         ("x-correlation-id", "fake-correlation".to_owned()),
     ];
-    (headers, render(&request, answer)).into_response()
+    let retry_after = retry_after.map(|seconds| [("retry-after", seconds.to_string())]);
+    (headers, retry_after, render(&request, answer)).into_response()
 }
 
 fn render(request: &Request, answer: Answer) -> Response {

@@ -89,11 +89,13 @@ impl Server {
     }
 
     pub(crate) fn to_json(&self, faults: &Faults) -> Value {
+        // Addresses say only which subnet a server is in, and need not differ.
+        let ip = self.subnet.as_deref().and_then(|subnet| subnet.split('/').next());
         json!({
             "id": self.id, "name": self.name, "status": self.status, "created": self.created, "labels": self.labels,
             "server_type": self.server_type.to_json(faults), "location": {"name": self.location},
             "image": self.image.map(|id| json!({"id": id})),
-            "private_net": self.network.iter().map(|id| json!({"network": id})).collect::<Value>(),
+            "private_net": self.network.iter().map(|id| json!({"network": id, "ip": ip})).collect::<Value>(),
             "placement_group": self.placement_group.map(|id| json!({"id": id})),
             "volumes": self.volumes, "locked": false, "protection": {"delete": self.protected},
         })

@@ -9,6 +9,9 @@ use crate::listing::{page, passes};
 use crate::project::Project;
 use crate::{Refusal, Request, Server, catalogue};
 
+/// Hetzner's own client asks for no more, since the rest may be left out.
+const MOST_ACTIONS_BY_ID: usize = 25;
+
 impl Project {
     pub fn server(&self, id: u64) -> Result<&Server, Refusal> {
         self.servers.get(&id).ok_or_else(|| Refusal::not_found("servers"))
@@ -26,7 +29,11 @@ impl Project {
 
     pub fn list_actions(&self, request: &Request, server: Option<u64>) -> Answer {
         let actions = self.actions.values().filter(|action| server.is_none_or(|id| id == action.server));
-        let found = actions.map(|action| action.to_json()).filter(|action| passes(request, action)).collect();
+        let mut found: Vec<_> =
+            actions.map(|action| action.to_json()).filter(|action| passes(request, action)).collect();
+        if !request.values("id").is_empty() {
+            found.truncate(MOST_ACTIONS_BY_ID);
+        }
         Ok(page(request, "actions", found, identity))
     }
 

@@ -98,6 +98,8 @@ impl Project {
         refuse_if(unsupported, 422, "invalid_input", "unsupported location for server type")?;
         let over_quota = self.faults.server_limit.is_some_and(|limit| self.servers.len() >= limit);
         refuse_if(over_quota, 403, "resource_limit_exceeded", "server limit exceeded")?;
+        let has_no_cores = self.faults.over_core_quota.contains(&offering.0);
+        refuse_if(has_no_cores, 403, "resource_limit_exceeded", "dedicated core limit exceeded")?;
         refuse_if(self.faults.sold_out.contains(&offering), 412, NO_STOCK.0, NO_STOCK.1)?;
         let is_full = |group| self.members(group).len() >= 10 || self.faults.full_placement_groups.contains(&group);
         let group_is_full = server.placement_group.is_some_and(is_full);
@@ -137,6 +139,9 @@ impl Project {
         let exists = subnets.any(|each| subnet.is_none_or(|range| each["ip_range"] == range));
         refuse_if(!exists, 422, "no_subnet_available", "no such subnet")?;
         self.check_room_in(network)?;
+        let taken = self.servers.values().filter(|other| subnet.is_some() && other.subnet.as_deref() == subnet).count();
+        let is_full = self.faults.subnet_limit.is_some_and(|limit| taken >= limit);
+        refuse_if(is_full, 422, "ip_not_available", "no address is left")?;
         self.servers.entry(id).and_modify(|server| {
             server.network = Some(network);
             server.subnet = subnet.map(str::to_owned);

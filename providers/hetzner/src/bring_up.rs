@@ -43,7 +43,7 @@ impl Setback {
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
         match failure.command.as_str() {
-            CREATE => Self::NotCreated(failure.error),
+            CREATE => Self::NotCreated(failure.error.of_create()),
             _ => Self::NotStarted(failure.error),
         }
     }

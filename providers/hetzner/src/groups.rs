@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tidewater_provider::{Group, Launching, NodeTemplate, Offering};
+use tidewater_provider::{Group, Headroom, Launching, NodeTemplate, Offering};
 
 use crate::catalogue::{Catalogue, ServerType};
-use crate::settings::{Pool, Settings, SettingsError, TypeRule, near_match};
+use crate::settings::{MOST_FALLBACKS, Pool, Settings, SettingsError, TypeRule, near_match};
 use crate::template::node_template;
 
 /// The groups that these settings give on the built-in catalogue, with no token and no request.
@@ -36,8 +36,9 @@ pub fn choices(pool: &Pool, catalogue: &Catalogue) -> Vec<Choice> {
     let own = pool.server_type.iter().map(|name| (clean(name), false, true));
     let ruled =
         catalogue.types.iter().filter(|(_, shape)| matches(shape)).map(|(name, _)| (name.clone(), false, false));
-    let spare = pool.fallback_server_types.iter().map(|name| (clean(name), true, true));
-    let locations: Vec<String> = [&pool.location].into_iter().chain(&pool.fallback_locations).map(clean).collect();
+    let spare = pool.fallback_server_types.iter().take(MOST_FALLBACKS).map(|name| (clean(name), true, true));
+    let elsewhere = pool.fallback_locations.iter().take(MOST_FALLBACKS);
+    let locations: Vec<String> = [&pool.location].into_iter().chain(elsewhere).map(clean).collect();
 
     let (mut choices, mut seen) = (Vec::new(), BTreeSet::new());
     for (server_type, is_spare, named) in own.chain(ruled).chain(spare) {
@@ -68,12 +69,13 @@ pub fn group(
     catalogue: &Catalogue,
     obstacle: impl Fn(&ServerType, &str) -> Option<String>,
 ) -> Group {
+    let pool_obstacle = pool.obstacle(settings);
     let offer = |choice: Choice| {
         let Choice { server_type: name, location, .. } = &choice;
         let shape = catalogue.types.get(name);
         let template = shape.map(|shape| node_template(settings, pool, name, shape, location));
         let disabled =
-            unfit_name(pool).or_else(|| not_on_sale(&choice, catalogue)).or_else(|| obstacle(shape?, location));
+            pool_obstacle.clone().or_else(|| not_on_sale(&choice, catalogue)).or_else(|| obstacle(shape?, location));
         let offering = Offering {
             id: offering_id(name, location),
             template: template.unwrap_or_default(),
@@ -85,7 +87,7 @@ pub fn group(
     };
     let mut offerings = worth_listing(choices(pool, catalogue).into_iter().map(offer).collect());
     if offerings.is_empty() {
-        let disabled = Some("no server type matches its type_rule: widen the rule".to_owned());
+        let disabled = pool_obstacle.or(Some("no server type matches its type_rule: widen the rule".to_owned()));
         let id = offering_id("any", &pool.location);
         offerings.push(Offering { disabled, ..Offering::new(id, NodeTemplate::default(), None) });
     }
@@ -96,7 +98,7 @@ pub fn group(
         offerings,
         launching: Launching::ByName,
         billing_period: Some(Duration::from_secs(3600)),
-        headroom: pool.headroom.clone(),
+        headroom: if pool.headroom_problem().is_none() { pool.headroom.clone() } else { Headroom::default() },
         remark: match (&pool.placement_group, pool.spread_servers) {
             (Some(name), _) => Some(format!("in placement group {name}, at no charge")),
             (None, spreads) => spreads.then(|| "spread over placement groups of ten, at no charge".to_owned()),
@@ -119,11 +121,6 @@ fn worth_listing(offers: Vec<(Choice, Offering)>) -> Vec<Offering> {
         (offering.disabled.is_none() || is_own || explains_type || explains_location).then_some(offering)
     };
     offers.into_iter().filter_map(keep).collect()
-}
-
-fn unfit_name(pool: &Pool) -> Option<String> {
-    let unfit = ["_", "..", ".-", "-."].iter().any(|part| pool.name.contains(part));
-    unfit.then(|| format!("{:?} cannot begin a host name: rename the pool with letters, digits and dashes", pool.name))
 }
 
 fn not_on_sale(Choice { server_type, location, .. }: &Choice, catalogue: &Catalogue) -> Option<String> {

@@ -1,4 +1,4 @@
-//! Lists the pools' servers, and the limits that they share.
+//! Lists the pools' servers and the strays, and the limits that they share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,6 +16,7 @@ use crate::network::{self, SERVERS_PER_NETWORK};
 use crate::placement::{GROUPS_PER_PROJECT, SERVERS_PER_GROUP, sharing};
 use crate::project::all_if;
 use crate::settings::{Pool, Settings};
+use crate::strays::is_stray;
 use crate::{Hetzner, lock};
 
 /// 2026-06-15, end of day. Servers ordered before this rise kept their old price.
@@ -39,16 +40,24 @@ pub fn offline_identify(provider_id: &str) -> NodeMatch {
     }
 }
 
-pub async fn list_pool_servers(api: &Api, settings: &Settings) -> Result<Listing<Server>, ApiError> {
-    let names: Vec<&str> = settings.pools.iter().map(|pool| pool.name.as_str()).collect();
-    let exact = format!("{POOL_LABEL} in ({})", names.join(","));
-    let selector = if names.is_empty() || exact.len() > LONGEST_SELECTOR { POOL_LABEL.to_owned() } else { exact };
-    let mut listing = api.list("servers", &[("label_selector", selector), ("sort", "id:asc".to_owned())]).await?;
-    listing.entries.retain(|server| pool_of(settings, server).is_some());
-    Ok(listing)
+pub async fn list_pool_servers(api: &Api, settings: &Settings) -> Result<Vec<Server>, ApiError> {
+    let servers = list_by_pool(api, settings, &BTreeSet::new()).await?.entries;
+    Ok(servers.into_iter().filter(|server| pool_of(settings, server).is_some()).collect())
 }
 
-fn pool_of<'a>(settings: &'a Settings, server: &Server) -> Option<&'a Pool> {
+/// The servers of the pools in the settings and of these former ones, and perhaps others.
+async fn list_by_pool(api: &Api, settings: &Settings, former: &BTreeSet<String>) -> Result<Listing<Server>, ApiError> {
+    let names: Vec<&str> = settings.pools.iter().map(|pool| &pool.name).chain(former).map(String::as_str).collect();
+    let exact = format!("{POOL_LABEL} in ({})", names.join(","));
+    let is_usable = !names.is_empty() && !names.contains(&"") && exact.len() <= LONGEST_SELECTOR;
+    list_servers(api, if is_usable { exact } else { POOL_LABEL.to_owned() }).await
+}
+
+pub async fn list_servers(api: &Api, selector: String) -> Result<Listing<Server>, ApiError> {
+    api.list("servers", &[("label_selector", selector), ("sort", "id:asc".to_owned())]).await
+}
+
+pub fn pool_of<'a>(settings: &'a Settings, server: &Server) -> Option<&'a Pool> {
     settings.pool(server.labels.pool()?)
 }
 
@@ -90,25 +99,32 @@ impl Hetzner {
     /// Pages are positional, so a deletion during the listing can hide another server. A server that we know of is
     /// therefore gone only once Hetzner says so of that very server.
     async fn every_server(&self, known: &BTreeSet<u64>) -> Result<BTreeMap<u64, Server>, ApiError> {
-        let mut servers: BTreeMap<_, _> =
-            self.trusted_listing().await?.into_iter().map(|each| (each.id, each)).collect();
+        let (former_pools, unlabelled) = self.look_for_strays().await?;
+        let listed = self.trusted_listing(&former_pools).await?.into_iter().chain(unlabelled);
+        let mut servers: BTreeMap<_, _> = listed.map(|each| (each.id, each)).collect();
         let absent: Vec<u64> = known.iter().copied().filter(|id| !servers.contains_key(id)).collect();
         let lookups = stream::iter(absent).map(|id| async move { (id, self.api.by_id::<Server>(id).await) });
         let mut lookups = lookups.buffer_unordered(LOOKUPS_AT_ONCE);
         while let Some((id, found)) = lookups.next().await {
-            match found?.filter(|server| pool_of(&self.settings, server).is_some()) {
+            match found?.filter(|server| self.is_ours_to_list(server)) {
                 Some(server) => drop(servers.insert(id, server)),
                 None => lock(&self.memory).forget(id),
             }
         }
+        lock(&self.memory).strays.note(&self.settings, servers.values());
         Ok(servers)
     }
 
+    fn is_ours_to_list(&self, server: &Server) -> bool {
+        pool_of(&self.settings, server).is_some() || is_stray(&self.settings, server)
+    }
+
     /// The first listing has nothing to be checked against, so it is repeated until it holds still.
-    async fn trusted_listing(&self) -> Result<Vec<Server>, ApiError> {
+    async fn trusted_listing(&self, former_pools: &BTreeSet<String>) -> Result<Vec<Server>, ApiError> {
         for _ in 0..3 {
-            let listing = list_pool_servers(&self.api, &self.settings).await?;
+            let mut listing = list_by_pool(&self.api, &self.settings, former_pools).await?;
             if listing.steady || lock(&self.memory).has_listed {
+                listing.entries.retain(|server| self.is_ours_to_list(server));
                 return Ok(listing.entries);
             }
         }
@@ -131,9 +147,9 @@ pub fn instance(settings: &Settings, catalogue: &Catalogue, server: &Server) -> 
             _ => InstanceState::Running,
         },
         owner: server.labels.cluster().map_or(Owner::Unmarked, |cluster| Owner::Cluster(cluster.to_owned())),
-        created: Some(server.created),
+        created: server.created,
         price: price.filter(|_| !pool_of(settings, server).is_some_and(is_pools_own)),
-        may_cost_less: server.created < LAST_PRICE_RISE,
+        may_cost_less: server.created.is_some_and(|created| created < LAST_PRICE_RISE),
         protected: server.protection.delete,
         has_volumes: !server.volumes.is_empty(),
         ..Instance::default()

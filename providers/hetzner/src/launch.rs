@@ -56,7 +56,7 @@ impl Hetzner {
                 Ok(()) => return Ok(server),
                 Err(Setback::Interrupted(error)) => return Err(error.with_kind(ErrorKind::OutcomeUnknown)),
                 Err(Setback::NotCreated(error)) => (error, false),
-                Err(Setback::NotStarted(error)) => (error, true),
+                Err(Setback::NotStarted(error)) => (self.note_if_out_of_addresses(recipe, error).await, true),
             };
             let is_unexplained = error.is_passing();
             let error = if is_unexplained { error.with_kind(ErrorKind::OutOfStock) } else { error };
@@ -74,7 +74,8 @@ impl Hetzner {
         if may_exist && let Some(found) = self.look_for(recipe).await? {
             return Ok(found);
         }
-        match self.create(recipe).await {
+        self.check_for_an_address(recipe).await?;
+        match self.create(recipe).await.map_err(ApiError::of_create) {
             // A taken name is among these.
             Err(doubt) if doubt.kind() == ErrorKind::OutcomeUnknown => self.look_for(recipe).await?.ok_or(doubt),
             Err(error) => {

@@ -12,6 +12,7 @@
 //! # Ok::<(), tidewater_hetzner::SettingsError>(())
 //! ```
 
+mod addresses;
 mod api;
 mod bring_up;
 mod catalogue;
@@ -27,6 +28,7 @@ mod provider;
 mod recipe;
 mod settings;
 mod spread;
+mod strays;
 mod template;
 mod terminate;
 

@@ -24,7 +24,7 @@ pub async fn find(api: &Api, settings: &Settings) -> Result<Option<Network>, Api
 /// servers that cannot reach the cluster, or that reach it over the public internet.
 pub async fn judge_absence(api: &Api, settings: &Settings, reference: &Reference) -> Result<Option<String>, ApiError> {
     let (networks, servers) = try_join!(api.all::<Network>(), list_pool_servers(api, settings))?;
-    if may_do_without(settings, reference, &networks, &servers.entries) {
+    if may_do_without(settings, reference, &networks, &servers) {
         tracing::warn!("the project has no network {reference} and the cluster seems to use none: servers get none");
         return Ok(None);
     }

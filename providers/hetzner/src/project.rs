@@ -78,16 +78,18 @@ impl Project {
     fn find_problems(&self, settings: &Settings) -> Vec<String> {
         let mut problems = missing("firewall", "HCLOUD_FIREWALL or firewalls", &settings.firewalls, &self.firewalls);
         problems.extend(missing("SSH key", "HCLOUD_SSH_KEY or ssh_keys", &settings.ssh_keys, &self.ssh_keys));
+        // A pool without an image is merely disabled, unless the installation has no image at all.
+        let has_no_image = self.images.values().all(Result::is_err);
         for pool in &settings.pools {
             let found = missing("firewall", "its firewalls", &pool.firewalls, &self.firewalls);
-            let found = found.into_iter().chain(self.image_problem(settings, pool));
+            let found = found.into_iter().chain(self.image_problem(settings, pool).filter(|_| has_no_image));
             problems.extend(found.map(|problem| format!("pool {:?}: {problem}", pool.name)));
         }
         problems.extend(placement::problems(settings, &self.placement_groups));
         problems
     }
 
-    /// A pool needs an image for at least one of its own types. Its other types are merely disabled without one.
+    /// Why none of a pool's own types has an image, if that is so.
     fn image_problem(&self, settings: &Settings, pool: &Pool) -> Option<String> {
         let own = choices(pool, &self.catalogue).into_iter().filter(|choice| !choice.fallback);
         let shapes = own.filter_map(|choice| self.catalogue.types.get(&choice.server_type));

@@ -10,16 +10,19 @@ use tidewater_provider::{
     Group, Instance, Inventory, NodeMatch, Order, Provider, ProviderError, Registry, async_trait,
 };
 
+use crate::addresses::{Place, Shortage};
 use crate::api::{Actions, Api, ApiError};
 use crate::project::Project;
 use crate::settings::{Architecture, Environment, Pool, Secrets, Settings, SettingsError};
 use crate::spread::Spread;
+use crate::strays::Strays;
 use crate::{groups, inventory, lock};
 
 /// One Hetzner Cloud project.
 pub struct Hetzner {
     pub(crate) settings: Settings,
-    pub(crate) user_data: BTreeMap<String, SecretString>,
+    /// By pool: its user data, or why it has none that can be used.
+    user_data: BTreeMap<String, Result<SecretString, String>>,
     pub(crate) api: Api,
     pub(crate) actions: Actions,
     pub(crate) spread: Spread,
@@ -41,6 +44,9 @@ pub(crate) struct Memory {
     pub unsettled: BTreeSet<String>,
     /// The names in the last inventory.
     pub listed: BTreeSet<String>,
+    pub strays: Strays,
+    /// The subnets that were full when a server was last to join them.
+    pub shortages: BTreeMap<Place, Shortage>,
 }
 
 impl Memory {
@@ -112,15 +118,22 @@ impl Hetzner {
 
     fn groups_in(&self, project: &Project) -> Vec<Group> {
         let group = |pool: &Pool| {
-            let obstacle = |shape: &_, location: &str| project.obstacle(&self.settings, pool, shape, location);
+            let obstacle = |shape: &_, location: &str| {
+                self.user_data_of(pool).err().or_else(|| project.obstacle(&self.settings, pool, shape, location))
+            };
             Group { revision: self.revision(pool), ..groups::group(&self.settings, pool, &project.catalogue, obstacle) }
         };
         self.settings.pools.iter().map(group).collect()
     }
 
+    pub(crate) fn user_data_of(&self, pool: &Pool) -> Result<&str, String> {
+        let found = self.user_data.get(&pool.name).ok_or("there is no such pool")?;
+        found.as_ref().map(ExposeSecret::expose_secret).map_err(Clone::clone)
+    }
+
     /// A digest of what shapes the pool's nodes without showing in their template.
     fn revision(&self, pool: &Pool) -> String {
-        let user_data = self.user_data.get(&pool.name).map(ExposeSecret::expose_secret);
+        let user_data = self.user_data_of(pool).ok();
         let images = [Architecture::Amd64, Architecture::Arm64].map(|each| self.settings.image_of(pool, each));
         let digest = Sha256::digest(serde_json::json!([user_data, images, pool.server_labels]).to_string());
         digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect()

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ipnet::Ipv4Net;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tidewater_provider::{Amount, Order, ProviderError};
 
 use crate::Hetzner;
+use crate::addresses::Place;
 use crate::api::wire::Server;
 use crate::groups::{choices, offering_id};
 use crate::labels::{CLUSTER_LABEL, POOL_LABEL};
@@ -21,7 +20,7 @@ pub struct Recipe<'a> {
     pub pool: &'a Pool,
     pub holder: Holder<'a>,
     /// The network, and the subnet if one is chosen.
-    pub network: Option<(u64, Option<Ipv4Net>)>,
+    pub network: Option<Place>,
     /// The create request, without a spread group.
     pub body: Value,
 }
@@ -31,6 +30,8 @@ impl<'a> Recipe<'a> {
         let settings = &hetzner.settings;
         let refuse = |problem: String| ProviderError::misconfigured(format!("pool {:?}: {problem}", order.group));
         let pool = settings.pool(&order.group).ok_or_else(|| refuse("there is no such pool".to_owned()))?;
+        pool.obstacle(settings).map_or(Ok(()), |problem| Err(refuse(problem)))?;
+        let user_data = hetzner.user_data_of(pool).map_err(refuse)?;
         let Amount::Named(name) = &order.amount else {
             return Err(refuse("Hetzner servers are ordered one by one, by name".to_owned()));
         };
@@ -51,7 +52,7 @@ impl<'a> Recipe<'a> {
             "location": choice.location,
             "image": project.image(settings, pool, shape).map_err(refuse)?.id,
             "labels": labels,
-            "user_data": hetzner.user_data.get(&pool.name).map_or("", ExposeSecret::expose_secret),
+            "user_data": user_data,
             "ssh_keys": project.ssh_keys(settings),
             "firewalls": firewalls.collect::<Value>(),
             "public_net": {"enable_ipv4": settings.public_ipv4, "enable_ipv6": settings.public_ipv6},

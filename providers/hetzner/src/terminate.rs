@@ -29,14 +29,15 @@ impl Hetzner {
     /// With `wait`, it also sees that the deletion goes through.
     pub(crate) async fn delete_server(&self, id: u64, wait: bool) -> Result<(), ApiError> {
         let path = format!("servers/{id}");
-        let is_busy = |error: &ApiError| ["locked", "conflict"].contains(&error.code.as_str());
+        let is_busy = |error: &ApiError| ["locked", "conflict", "maintenance"].contains(&error.code.as_str());
         let answer = (|| self.api.delete(&path)).retry(ConstantBuilder::new()).when(is_busy).await?;
         if let Some(answer) = answer {
             if !wait {
                 // The next inventory finds out whether it went.
                 return Ok(());
             }
-            let actions = vec![answer.decode::<Begun>()?.action];
+            // The answer need not name an action, or have a body at all.
+            let actions = Vec::from_iter(answer.decode::<Begun>().ok().map(|begun| begun.action));
             if let Ok(Err(failure)) = timeout(LONGEST_WAIT, self.actions.wait(&self.api, actions)).await
                 && self.api.by_id::<Server>(id).await?.is_some()
             {

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tidewater_base::duration;
-use tidewater_provider::{ErrorKind, ProviderError};
+use tidewater_provider::{ErrorKind, LONGEST_RETRY_AFTER, ProviderError};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-/// However long a cloud asks us to wait, we ask again after this.
-const LONGEST_REQUESTED_WAIT: Duration = Duration::from_mins(5);
 
 /// The wait after so many failures in a row.
 pub fn wait_after(failures: u32) -> Duration {
@@ -61,18 +59,48 @@ impl Throttle {
         if began > refused || refusals == 0 {
             self.note(outcome.as_ref().err(), refusals);
         }
+        if let Err(ProviderError {
+            kind: ErrorKind::RateLimited | ErrorKind::OutcomeUnknown,
+            retry_after: Some(wait),
+            ..
+        }) = &outcome
+        {
+            self.hold_for(LONGEST_RETRY_AFTER.min(*wait));
+        }
         outcome
+    }
+
+    fn hold_for(&self, wait: Duration) {
+        self.not_before.set(self.not_before.get().max(Instant::now() + wait));
     }
 
     fn note(&self, error: Option<&ProviderError>, refusals: u32) {
         let now = Instant::now();
         match error.filter(|error| error.kind == ErrorKind::RateLimited) {
-            Some(error) => {
-                let requested = error.retry_after.unwrap_or_default().min(LONGEST_REQUESTED_WAIT);
+            Some(_) => {
                 self.refusals.set((refusals.saturating_add(1), now));
-                self.not_before.set(now + wait_after(refusals.saturating_add(1)).max(requested));
+                self.hold_for(wait_after(refusals.saturating_add(1)));
             }
             None => self.refusals.set((0, now)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_longest_wait_that_calls_under_way_together_ask_for_is_kept() {
+        let (throttle, began) = (Throttle::new(), Instant::now());
+        let refused = |seconds| {
+            throttle.call(LONGEST_WAIT, async move || {
+                tokio::task::yield_now().await;
+                Err::<(), _>(ProviderError::rate_limited("later", Some(Duration::from_secs(seconds))))
+            })
+        };
+        futures::future::join_all([2, 40, 3].map(refused)).await;
+        throttle.turn().await;
+        assert_eq!(began.elapsed(), Duration::from_secs(40));
     }
 }

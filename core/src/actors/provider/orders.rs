@@ -19,7 +19,7 @@ const LAUNCHES_AT_ONCE: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How often an order of unknown outcome is repeated before the inventory is asked what became of it.
 pub const REPEATS: u32 = 2;
-/// How long the first order after a refusal goes alone, to find out for all whether the refusal still holds.
+/// How long the first order after a refusal goes alone, to find out for its like whether the refusal still holds.
 const PROBE_TIME: Duration = Duration::from_secs(2);
 
 /// An order, as the orchestrator places it.
@@ -47,16 +47,24 @@ pub enum Unfilled {
 pub struct Clerk {
     pub fleet: Rc<Fleet>,
     counters: Semaphore,
-    probe: Mutex<()>,
     /// A group that is launched by size changes by one call at a time.
     sized_groups: RefCell<BTreeMap<String, std::sync::Arc<Mutex<()>>>>,
-    /// The latest refusals and their times, by offering, or by `None` for the whole account.
-    refusals: RefCell<BTreeMap<Option<String>, (Instant, ProviderError)>>,
+    /// The latest refusal of each group's offering.
+    ///
+    /// A refusal spares only orders for that very offering of that group, whatever it says that it is about. If it is
+    /// in truth narrower, sparing others would starve them: after each back-off the refused order may come first.
+    refusals: RefCell<BTreeMap<(String, String), Refusal>>,
 }
 
-/// The keys of the refusals that bear on an order.
-fn scopes(order: &Order) -> [Option<String>; 2] {
-    [None, Some(order.offering.clone())]
+struct Refusal {
+    at: Instant,
+    error: ProviderError,
+    /// Held by the order that finds out whether the refusal still stands.
+    probe: Rc<Mutex<()>>,
+}
+
+fn refusal_key(order: &Order) -> (String, String) {
+    (order.group.clone(), order.offering.clone())
 }
 
 impl Clerk {
@@ -64,7 +72,6 @@ impl Clerk {
         Self {
             fleet,
             counters: Semaphore::new(LAUNCHES_AT_ONCE),
-            probe: Mutex::new(()),
             sized_groups: RefCell::default(),
             refusals: RefCell::default(),
         }
@@ -95,12 +102,12 @@ impl Clerk {
             self.note(&order, &outcome);
             outcome
         });
-        if self.was_refused(&order) {
-            let _alone = self.probe.lock().await;
-            if self.was_refused(&order) {
+        if let Some(probe) = self.probe_for(&order) {
+            let _alone = probe.lock().await;
+            if self.probe_for(&order).is_some() {
                 match timeout(PROBE_TIME, &mut placing).await {
                     Ok(outcome) => return outcome,
-                    Err(_) => self.forget_refusals(&order),
+                    Err(_) => self.forget_refusal(&order),
                 }
             }
         }
@@ -108,16 +115,15 @@ impl Clerk {
     }
 
     fn note(&self, order: &Order, outcome: &Result<(), Unfilled>) {
-        let remember = |scope, error: &ProviderError| {
-            drop(self.refusals.borrow_mut().insert(scope, (Instant::now(), error.clone())))
-        };
+        use ErrorKind::{GroupQuota, OfferingQuota, OutOfStock, Quota};
         match outcome {
-            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::OutOfStock => {
-                remember(Some(order.offering.clone()), error)
+            Err(Unfilled::Failed(error)) if matches!(error.kind, OutOfStock | Quota | OfferingQuota | GroupQuota) => {
+                let probe = self.probe_for(order).unwrap_or_default();
+                let refusal = Refusal { at: Instant::now(), error: error.clone(), probe };
+                self.refusals.borrow_mut().insert(refusal_key(order), refusal);
             }
-            Err(Unfilled::Failed(error)) if error.kind == ErrorKind::Quota => remember(None, error),
             Err(Unfilled::Spared(_)) => {}
-            Ok(()) if matches!(order.amount, Amount::Named(_)) => self.forget_refusals(order),
+            Ok(()) if matches!(order.amount, Amount::Named(_)) => self.forget_refusal(order),
             _ => self.fleet.refresh_soon(),
         }
     }
@@ -134,18 +140,17 @@ impl Clerk {
         self.fleet.read(|account| account.instances().filter(counts).count() as u32)
     }
 
-    fn was_refused(&self, order: &Order) -> bool {
-        scopes(order).iter().any(|scope| self.refusals.borrow().contains_key(scope))
+    fn probe_for(&self, order: &Order) -> Option<Rc<Mutex<()>>> {
+        self.refusals.borrow().get(&refusal_key(order)).map(|refusal| refusal.probe.clone())
     }
 
-    fn forget_refusals(&self, order: &Order) {
-        self.refusals.borrow_mut().retain(|scope, _| !scopes(order).contains(scope));
+    fn forget_refusal(&self, order: &Order) {
+        self.refusals.borrow_mut().remove(&refusal_key(order));
     }
 
     fn refusal_since(&self, placed: Instant, order: &Order) -> Option<ProviderError> {
         let refusals = self.refusals.borrow();
-        let known = scopes(order).into_iter().filter_map(|scope| refusals.get(&scope));
-        known.filter(|(at, _)| *at >= placed).map(|(_, error)| error.clone()).next()
+        refusals.get(&refusal_key(order)).filter(|refusal| refusal.at >= placed).map(|refusal| refusal.error.clone())
     }
 
     /// Repeats the very same order until its outcome is known. Meanwhile it counts as capacity that is coming.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Violation;
-use crate::{Group, Inventory, NodeTemplate, Price};
+use crate::{Group, Inventory, NodeTemplate, Owner, Price};
 
 pub(super) fn check_groups(groups: &[Group]) -> Result<(), Violation> {
     let mut names = BTreeSet::new();
@@ -62,7 +62,9 @@ pub(super) fn check_inventory(inventory: &Inventory, groups: &[Group]) -> Result
         let id = &instance.id;
         require!(!id.is_empty() && ids.insert(id), "the instance ID {id:?} is empty or listed twice: make it unique");
     }
-    let of_instances = inventory.instances.iter().map(|instance| &instance.group);
+    // An instance with a cluster's mark is listed even after its group has left the settings.
+    let unmarked = inventory.instances.iter().filter(|instance| !matches!(instance.owner, Owner::Cluster(_)));
+    let of_instances = unmarked.map(|instance| &instance.group);
     for name in of_instances.chain(inventory.limits.iter().flat_map(|limit| &limit.groups)) {
         require!(
             groups.iter().any(|group| group.name == *name),

@@ -1,7 +1,7 @@
 //! The Auto Scaling API.
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use tidewater_provider::{ProviderError, Timestamp};
 
 use super::ec2::{BlockDevice, Requirements};
@@ -13,10 +13,13 @@ const NAMES_A_CALL: usize = 100;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Asg {
-    #[serde(rename = "AutoScalingGroupName")]
+    #[serde(default, rename = "AutoScalingGroupName")]
     pub name: String,
+    #[serde(default = "unreadable_size", deserialize_with = "size")]
     pub min_size: u32,
+    #[serde(default = "unreadable_size", deserialize_with = "size")]
     pub max_size: u32,
+    #[serde(default = "unreadable_size", deserialize_with = "size")]
     pub desired_capacity: u32,
     pub desired_capacity_type: Option<String>,
     #[serde(default)]
@@ -34,26 +37,33 @@ pub struct Asg {
     pub mixed_instances_policy: Option<MixedPolicy>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+/// Stands for a size that is absent or no count, so that one odd group fails no page.
+fn unreadable_size() -> u32 {
+    u32::MAX
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    Ok(String::deserialize(deserializer)?.trim().parse().unwrap_or(unreadable_size()))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 pub struct Member {
     pub instance_id: String,
-    #[serde(default)]
     pub instance_type: String,
     pub availability_zone: String,
     pub lifecycle_state: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 pub struct Tag {
     pub key: String,
-    #[serde(default)]
     pub value: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 pub struct SuspendedProcess {
     pub process_name: String,
 }
@@ -129,6 +139,19 @@ struct Page<T> {
 }
 
 impl Asg {
+    /// A group can be scaled only if its name, its sizes and its instances' IDs are known.
+    pub fn check_readable(&self) -> Result<(), ProviderError> {
+        let sizes = [self.min_size, self.max_size, self.desired_capacity];
+        let lacks_an_id = self.instances.iter().any(|member| member.instance_id.is_empty());
+        if self.name.is_empty() || lacks_an_id || sizes.contains(&unreadable_size()) {
+            return Err(ProviderError::misconfigured(format!(
+                "cannot read what AWS says of the group {:?}",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
     pub fn tag(&self, key: &str) -> Option<&str> {
         self.tags.iter().find(|tag| tag.key == key).map(|tag| tag.value.as_str())
     }

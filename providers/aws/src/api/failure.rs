@@ -1,12 +1,14 @@
 //! What a failed request means for the core.
 
 use std::error::Error;
+use std::time::Duration;
 
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
-use tidewater_provider::{ErrorKind, ProviderError};
+use tidewater_provider::{ErrorKind, ProviderError, parse_retry_after};
 
 use super::Call;
 
@@ -29,7 +31,7 @@ pub(super) enum Failure {
     Credentials(CredentialsError),
     Unsendable(String),
     Transport(reqwest::Error),
-    Refused { status: StatusCode, code: String, message: String },
+    Refused { status: StatusCode, code: String, message: String, retry_after: Option<Duration> },
 }
 
 impl From<reqwest::Error> for Failure {
@@ -54,6 +56,7 @@ impl Failure {
         let status = response.status();
         let header = response.headers().get("x-amzn-errortype").and_then(|value| value.to_str().ok());
         let header = header.and_then(|value| value.split(':').next()).map(str::to_owned);
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
         let text = response.text().await.unwrap_or_default();
         let mut body: Body =
             serde_json::from_str(&text).or_else(|_| quick_xml::de::from_str(&text)).unwrap_or_default();
@@ -66,7 +69,7 @@ impl Failure {
             None => body.message,
         };
         let message = message.lines().next().unwrap_or_default().to_owned();
-        Self::Refused { status, code: header.unwrap_or(body.code), message }
+        Self::Refused { status, code: header.unwrap_or(body.code), message, retry_after }
     }
 
     pub fn is_about_credentials(&self) -> bool {
@@ -75,6 +78,7 @@ impl Failure {
 
     pub fn into_error(self, call: &Call) -> ProviderError {
         let in_doubt = if call.only_reads() { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown };
+        let retry_after = if let Self::Refused { retry_after, .. } = self { retry_after } else { None };
         let (kind, cause) = match self {
             Self::Credentials(error) => {
                 let lasting = matches!(
@@ -87,7 +91,7 @@ impl Failure {
             Self::Unsendable(cause) => (ErrorKind::Misconfigured, cause),
             Self::Transport(error) if error.is_connect() => (ErrorKind::RateLimited, root_cause(&error)),
             Self::Transport(error) => (in_doubt, root_cause(&error.without_url())),
-            Self::Refused { status, code, message } => {
+            Self::Refused { status, code, message, .. } => {
                 let kind = match code.as_str() {
                     code if PASSING_CODES.contains(&code) || status.as_u16() == 429 => ErrorKind::RateLimited,
                     "LimitExceeded" => ErrorKind::Quota,
@@ -97,7 +101,7 @@ impl Failure {
                 (kind, if code.is_empty() { format!("HTTP {status}") } else { format!("{code}: {message}") })
             }
         };
-        ProviderError::new(kind, format!("{} failed: {cause}", call.name()))
+        ProviderError { retry_after, ..ProviderError::new(kind, format!("{} failed: {cause}", call.name())) }
     }
 }
 

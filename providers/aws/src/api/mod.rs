@@ -103,12 +103,13 @@ impl Api {
         self.session.get_or_try_init(|| Session::open(&self.settings)).await
     }
 
-    /// A change is repeated here only if AWS certainly did not make it.
+    /// A change is repeated here only if AWS certainly did not make it. A wait that AWS asks for is left to the
+    /// core, which holds back all of the account's calls for that long.
     async fn send(&self, call: &Call<'_>) -> Result<String, ProviderError> {
         let session = self.session().await?;
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_jitter();
         let attempt = || async { session.send(call).await.map_err(|failure: Failure| failure.into_error(call)) };
-        attempt.retry(backoff).when(|error| error.kind == ErrorKind::RateLimited).await
+        attempt.retry(backoff).when(|error| error.kind == ErrorKind::RateLimited && error.retry_after.is_none()).await
     }
 
     async fn query<T: DeserializeOwned>(

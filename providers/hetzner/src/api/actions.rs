@@ -11,7 +11,6 @@ use tidewater_provider::ProviderError;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::listing::PAGE_SIZE;
 use super::wire::Action;
 use super::{Api, ApiError};
 use crate::lock;
@@ -20,6 +19,8 @@ use crate::lock;
 const FIRST_LOOK: Duration = Duration::from_millis(400);
 const USUAL_GAP: Duration = Duration::from_secs(3);
 const LONGEST_GAP: Duration = Duration::from_secs(15);
+/// Hetzner may leave out those that are asked for beyond this many.
+const IDS_A_REQUEST: usize = 25;
 /// How often an action may be missing from the answer before we stop asking.
 const MOST_MISSES: u32 = 3;
 
@@ -74,9 +75,9 @@ impl Actions {
         *gap = next_gap(*gap, self.ages());
         sleep(*gap).await;
         let asked = self.running();
-        let batches = asked.chunks(PAGE_SIZE).map(|ids| async move {
+        let batches = asked.chunks(IDS_A_REQUEST).map(|ids| async move {
             let query: Vec<_> = ids.iter().map(|id| ("id", id.to_string())).collect();
-            api.page::<Action>("servers/actions", &query, 1).await
+            api.page::<Action>("actions", &query, 1).await
         });
         match try_join_all(batches).await {
             Ok(pages) => {

@@ -7,6 +7,9 @@ use tidewater_provider::{ErrorKind, ProviderError};
 
 use super::wire::Complaint;
 
+const LIMIT_EXCEEDED: &str = "resource_limit_exceeded";
+const MAINTENANCE: &str = "maintenance";
+
 /// A failed request or action.
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -42,6 +45,15 @@ impl ApiError {
         matches!(self.kind(), ErrorKind::RateLimited | ErrorKind::OutcomeUnknown)
     }
 
+    pub fn is_limit(&self) -> bool {
+        self.code == LIMIT_EXCEEDED
+    }
+
+    /// The error as the answer to a create. Maintenance then means that another type or location should be tried.
+    pub fn of_create(self) -> Self {
+        if self.code == MAINTENANCE { self.with_kind(ErrorKind::OutOfStock) } else { self }
+    }
+
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.error.kind = kind;
         self
@@ -56,13 +68,31 @@ fn kind_of(complaint: &Complaint) -> Option<ErrorKind> {
     Some(match complaint.code.as_str() {
         "resource_unavailable" | "placement_error" | "no_space_left_in_location" => ErrorKind::OutOfStock,
         "invalid_input" if complaint.message.contains("unsupported location") => ErrorKind::OutOfStock,
-        "resource_limit_exceeded" | "ip_not_available" => ErrorKind::Quota,
-        "rate_limit_exceeded" | "maintenance" => ErrorKind::RateLimited,
-        "service_error" => ErrorKind::OutcomeUnknown,
+        LIMIT_EXCEEDED => kind_of_limit(complaint),
+        "ip_not_available" | "no_subnet_available" => ErrorKind::GroupQuota,
+        "rate_limit_exceeded" => ErrorKind::RateLimited,
+        // Maintenance may be of one location or host, so it pauses no other request.
+        "service_error" | MAINTENANCE => ErrorKind::OutcomeUnknown,
         "protected" | "resource_locked" | "placement_group_member_limit_reached" => ErrorKind::Misconfigured,
-        "no_subnet_available" | "networks_overlap" => ErrorKind::Misconfigured,
+        "networks_overlap" => ErrorKind::Misconfigured,
         _ => return None,
     })
+}
+
+/// One code stands for all of a project's limits, and only the words tell them apart. Shared and dedicated cores have
+/// a limit each. One that we do not know is taken as narrow: that costs a refused request for each other offering,
+/// where the opposite mistake would stop pools that could grow.
+fn kind_of_limit(complaint: &Complaint) -> ErrorKind {
+    let words = describe(complaint).to_lowercase().replace('_', " ");
+    if words.contains("core") {
+        ErrorKind::OfferingQuota
+    } else if words.contains("placement group") {
+        ErrorKind::GroupQuota
+    } else if words.contains("server limit") || words.contains("primary ip") {
+        ErrorKind::Quota
+    } else {
+        ErrorKind::OfferingQuota
+    }
 }
 
 /// The message, with the names of the limits or fields that it is about. Values are left out: one may be user data.
@@ -77,7 +107,8 @@ fn advice(code: &str) -> &'static str {
     match code {
         "unauthorized" => "; set HCLOUD_TOKEN, token_env or token_file to a valid token of the project",
         "token_readonly" => "; use a token that may read and write",
-        "resource_limit_exceeded" => "; ask Hetzner to raise the limit",
+        "ip_not_available" | "no_subnet_available" => "; free an address of the subnet, or use a larger one",
+        LIMIT_EXCEEDED => "; ask Hetzner to raise the limit",
         "resource_locked" => "; ask Hetzner's support to unlock it",
         _ => "",
     }

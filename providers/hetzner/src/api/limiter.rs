@@ -54,6 +54,8 @@ pub struct Limiter {
     budget: Option<Bucket>,
     trickle: Bucket,
     paused_until: Instant,
+    /// What `Retry-After` has asked for. Unlike our own pause, no good answer ends it early.
+    asked_until: Instant,
     failures: u32,
     round: u64,
     /// Whether a request is finding out if an outage is over.
@@ -64,13 +66,13 @@ impl Limiter {
     pub fn new(now: Instant) -> Self {
         let trickle =
             Bucket { level: MOST_SAVED, size: MOST_SAVED, per_second: TRICKLE.as_secs_f64().recip(), at: now };
-        Self { budget: None, trickle, paused_until: now, failures: 0, round: 0, is_probing: false }
+        Self { budget: None, trickle, paused_until: now, asked_until: now, failures: 0, round: 0, is_probing: false }
     }
 
     /// Admits a request, or says how long to wait.
     pub fn admit(&mut self, now: Instant) -> Result<Round, Duration> {
-        if now < self.paused_until {
-            return Err(self.paused_until - now);
+        if now < self.resumes_at() {
+            return Err(self.resumes_at() - now);
         }
         if let Some(budget) = &mut self.budget
             && let Err(wait) = budget.take(budget.size * RESERVED_SHARE, now)
@@ -87,7 +89,15 @@ impl Limiter {
     /// Whether a refused request should wait rather than fail. Reads go out in sets that are dropped together, so one
     /// that failed here would take with it the probe, or the rationed request, that its sibling has just been granted.
     pub fn is_worth_waiting(&self, is_read: bool, now: Instant) -> bool {
-        self.is_probing || (is_read && now >= self.paused_until)
+        self.is_probing || (is_read && now >= self.resumes_at())
+    }
+
+    fn resumes_at(&self) -> Instant {
+        self.paused_until.max(self.asked_until)
+    }
+
+    pub fn note_retry_after(&mut self, wait: Duration, now: Instant) {
+        self.asked_until = self.asked_until.max(now + wait);
     }
 
     pub fn note_budget(&mut self, remaining: u32, limit: u32, now: Instant) {
@@ -109,7 +119,7 @@ impl Limiter {
                 self.paused_until = now + pause.mul_f64(1.0 + fastrand::f64() / 4.0);
             }
         }
-        self.paused_until.saturating_duration_since(now)
+        self.resumes_at().saturating_duration_since(now)
     }
 }
 

@@ -7,7 +7,7 @@ mod listing;
 mod metrics;
 pub mod wire;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::fmt;
 use std::sync::Mutex;
@@ -19,7 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tidewater_provider::{ErrorKind, ProviderError, Registry};
+use tidewater_provider::{ErrorKind, ProviderError, Registry, parse_retry_after};
 use tokio::sync::Semaphore;
 
 use crate::lock;
@@ -47,6 +47,8 @@ pub struct Api {
     limiter: Mutex<Limiter>,
     posts: Semaphore,
     metrics: Metrics,
+    /// The entries that could not be decoded and have been warned of.
+    odd_entries: Mutex<BTreeSet<String>>,
 }
 
 struct Call<'a> {
@@ -87,7 +89,7 @@ impl Answer {
     }
 }
 
-fn field<T: DeserializeOwned>(fields: &BTreeMap<&str, &RawValue>, name: &str) -> Result<T, ApiError> {
+fn field<'a, T: serde::Deserialize<'a>>(fields: &BTreeMap<&str, &'a RawValue>, name: &str) -> Result<T, ApiError> {
     let text = fields.get(name).map_or("null", |value| value.get());
     serde_json::from_str(text).map_err(|error| unreadable(format!("{name}: {error}")))
 }
@@ -116,6 +118,7 @@ impl Api {
             limiter: Mutex::new(Limiter::new(Instant::now())),
             posts: Semaphore::new(POSTS_AT_ONCE),
             metrics: Metrics::new(),
+            odd_entries: Mutex::default(),
         })
     }
 
@@ -210,7 +213,12 @@ impl Api {
         }
         let failure = ApiError::refusal(&call.to_string(), reply.status, complaint);
         tracing::debug!(correlation_id = reply.header("x-correlation-id"), "{failure}");
+        let asked_to_wait = reply.header("retry-after").and_then(parse_retry_after).filter(|_| failure.is_passing());
+        if let Some(wait) = asked_to_wait {
+            lock(&self.limiter).note_retry_after(wait, Instant::now());
+        }
         let health = match (failure.kind(), reply.status) {
+            _ if asked_to_wait.is_some() => Health::Throttled,
             (ErrorKind::RateLimited, _) => Health::Throttled,
             (ErrorKind::OutcomeUnknown, 500..) => Health::Failed,
             _ => Health::Answered,

@@ -1,17 +1,54 @@
 //! The fields that we use of the API's objects. States and kinds stay text, so that a new value breaks nothing.
+//!
+//! As in Hetzner's own client, a list or map that is null or absent is empty.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::labels::{CLUSTER_LABEL, POOL_LABEL};
 
 /// Something that the API lists. One of them comes under the collection's name without its last letter.
 pub trait Listed: DeserializeOwned + Send {
     const COLLECTION: &str;
+
+    /// What can still be used of an entry that cannot be decoded.
+    fn salvage(_entry: &Value) -> Option<Self> {
+        None
+    }
+}
+
+/// A server that is left out would be taken for gone and cost money unseen. So whatever has an ID is kept, and as we
+/// cannot tell what it holds, it counts as protected.
+impl Listed for Server {
+    const COLLECTION: &str = "servers";
+
+    fn salvage(entry: &Value) -> Option<Self> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let labels = entry["labels"].as_object().into_iter().flatten();
+        Some(Self {
+            id: entry["id"].as_u64()?,
+            name: text(&entry["name"]),
+            status: text(&entry["status"]),
+            created: text(&entry["created"]).parse().ok(),
+            labels: Labels(labels.map(|(key, value)| (key.clone(), text(value))).collect()),
+            server_type: Named { name: text(&entry["server_type"]["name"]) },
+            location: Named { name: text(&entry["location"]["name"]) },
+            private_net: Vec::deserialize(&entry["private_net"]).unwrap_or_default(),
+            placement_group: Identified::deserialize(&entry["placement_group"]).ok(),
+            volumes: Vec::deserialize(&entry["volumes"]).unwrap_or_default(),
+            protection: Protection { delete: true },
+        })
+    }
+}
+
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 macro_rules! listed {
@@ -23,7 +60,7 @@ macro_rules! listed {
 }
 
 listed!(
-    Server => "servers", ServerType => "server_types", Location => "locations", Image => "images",
+    ServerType => "server_types", Location => "locations", Image => "images",
     Network => "networks", Firewall => "firewalls", SshKey => "ssh_keys", PlacementGroup => "placement_groups",
     Action => "actions"
 );
@@ -46,14 +83,15 @@ pub struct Server {
     pub id: u64,
     pub name: String,
     pub status: String,
-    pub created: Timestamp,
+    pub created: Option<Timestamp>,
+    #[serde(default, deserialize_with = "nullable")]
     pub labels: Labels,
     pub server_type: Named,
     pub location: Named,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub private_net: Vec<Attachment>,
     pub placement_group: Option<Identified>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub volumes: Vec<u64>,
     pub protection: Protection,
 }
@@ -80,7 +118,11 @@ pub struct Identified {
 
 #[derive(Deserialize)]
 pub struct Attachment {
+    #[serde(default, deserialize_with = "nullable")]
     pub network: u64,
+    pub ip: Option<Ipv4Addr>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub alias_ips: Vec<Ipv4Addr>,
 }
 
 #[derive(Deserialize)]
@@ -142,7 +184,9 @@ pub struct ServerType {
     pub disk: f64,
     pub architecture: String,
     pub cpu_type: String,
+    #[serde(default, deserialize_with = "nullable")]
     pub prices: Vec<LocalPrice>,
+    #[serde(default, deserialize_with = "nullable")]
     pub locations: Vec<Sale>,
 }
 
@@ -172,7 +216,7 @@ pub struct Amount {
 #[derive(Deserialize)]
 pub struct Pricing {
     pub currency: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub primary_ips: Vec<AddressPrices>,
 }
 
@@ -180,6 +224,7 @@ pub struct Pricing {
 pub struct AddressPrices {
     #[serde(rename = "type")]
     pub kind: String,
+    #[serde(default, deserialize_with = "nullable")]
     pub prices: Vec<LocalPrice>,
 }
 
@@ -203,9 +248,9 @@ pub struct Image {
 pub struct Network {
     pub id: u64,
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub subnets: Vec<Subnet>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub servers: Vec<u64>,
 }
 
@@ -231,8 +276,8 @@ pub struct SshKey {
 pub struct PlacementGroup {
     pub id: u64,
     pub name: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub labels: Labels,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub servers: Vec<u64>,
 }

@@ -32,6 +32,10 @@ impl Settings {
         }
         settings.cloud_init_from_hcloud_env = read_config(&mut settings, env, &mut findings);
         drop_subnets_without_network(&mut settings, &mut findings);
+        // A config that serves no pool is wrong as a whole.
+        if settings.pools.iter().all(|pool| pool.disabled.is_some()) {
+            findings.problems.append(&mut findings.pool_problems);
+        }
         findings.problems.extend(settings.problems());
         SettingsError::unless_empty(findings.problems)?;
         Ok((settings, findings.warnings))
@@ -128,16 +132,16 @@ fn read_cluster_config(settings: &mut Settings, config: &mut Fields) {
     settings.images = config.object("imagesForArch", read_images);
     settings.subnet = config.value("defaultSubnetIPRange", SUBNET);
     let mut entries: Map<String, Value> = config.value("nodeConfigs", "an object of pools").unwrap_or_default();
-    let mut missing = Vec::new();
+    let unclaimed: Vec<String> = entries.keys().filter(|name| settings.pool(name).is_none()).cloned().collect();
     for pool in &mut settings.pools {
-        match entries.remove(&pool.name) {
+        let problem = config.of_one_pool(|config| match entries.remove(&pool.name) {
             Some(entry) => config.child(&format!("nodeConfigs.{}", pool.name), entry, |entry| read_pool(pool, entry)),
-            None => missing.push(pool.name.as_str()),
-        }
-    }
-    for name in missing {
-        let hint = near_match(name, entries.keys().map(String::as_str));
-        config.problem("nodeConfigs", &format!("has no entry for the pool {name:?}{hint}"));
+            None => {
+                let hint = near_match(&pool.name, unclaimed.iter().map(String::as_str));
+                config.problem("nodeConfigs", &format!("has no entry for the pool {:?}{hint}", pool.name));
+            }
+        });
+        pool.disabled = problem;
     }
 }
 

@@ -12,6 +12,8 @@ use super::near_match;
 #[derive(Default)]
 pub struct Findings {
     pub problems: Vec<String>,
+    /// Those that disable only one pool.
+    pub pool_problems: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -45,6 +47,15 @@ impl<'a> Fields<'a> {
 
     pub fn problem(&mut self, name: &str, problem: &str) {
         self.findings.problems.push(format!("{}{name} {problem}", self.path));
+    }
+
+    /// Runs `read` for one pool. The problems that it finds are noted as that pool's, and returned as one.
+    pub fn of_one_pool(&mut self, read: impl FnOnce(&mut Self)) -> Option<String> {
+        let before = self.findings.problems.len();
+        read(self);
+        let found = self.findings.problems.split_off(before);
+        self.findings.pool_problems.extend_from_slice(&found);
+        (!found.is_empty()).then(|| found.join("; "))
     }
 
     pub fn warning(&mut self, name: &str, warning: &str) {

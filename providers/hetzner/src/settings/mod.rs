@@ -18,6 +18,7 @@ use tidewater_provider::{Quantity, duration};
 
 pub use pool::{Architecture, Images, Pool, TypeRule};
 pub(crate) use secrets::Secrets;
+pub(crate) use validate::MOST_FALLBACKS;
 
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -22,6 +22,9 @@ pub struct Pool {
     pub min: u32,
     /// The most servers.
     pub max: u32,
+    /// Why no server is to be bought for it. Those that it has are still removed once they are unneeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disabled: Option<String>,
     /// Such as `cx33`. Only a pool with a `type_rule` can do without.
     #[serde(default, skip_serializing_if = "is_default")]
     pub server_type: Option<String>,

@@ -13,13 +13,16 @@ use super::{Environment, Pool, Settings};
 
 /// Hetzner's limit.
 const MOST_USER_DATA_BYTES: usize = 32 * 1024;
+const NO_USER_DATA: &str = "it has no user data, so its servers would never join: set HCLOUD_CLUSTER_CONFIG, \
+    HCLOUD_CLUSTER_CONFIG_FILE or HCLOUD_CLOUD_INIT beside --nodes, or cloud_init_file in a settings file \
+    (cloud_init = \"\" if the image joins by itself)";
 /// Room for a thousand pools with the largest user data.
 const MOST_FILE_MIB: u64 = 64;
 
 pub struct Secrets {
     pub token: SecretString,
-    /// By pool.
-    pub user_data: BTreeMap<String, SecretString>,
+    /// By pool. What is wrong with one pool's disables that pool.
+    pub user_data: BTreeMap<String, Result<SecretString, String>>,
 }
 
 impl Settings {
@@ -44,15 +47,20 @@ impl Settings {
         let inherited = self.cluster_autoscaler_sources(env, problems);
         let shared = inline_or_file(&self.cloud_init, self.cloud_init_file.as_deref());
         let shared = shared.map_err(|problem| problems.push(problem)).unwrap_or(Some(SecretString::default()));
-        let mut user_data = BTreeMap::new();
-        for pool in &self.pools {
-            let inherited =
-                inherited.pool(&pool.name).and_then(|pool| pool.cloud_init.as_ref()).or(inherited.cloud_init.as_ref());
-            match user_data_of(pool, shared.as_ref().or(inherited)) {
-                Ok(data) => drop(user_data.insert(pool.name.clone(), data)),
-                Err(problem) => problems.push(format!("pool {:?}: {problem}", pool.name)),
-            }
+        let read = |pool: &Pool| {
+            let entry = inherited.pool(&pool.name);
+            let inherited = entry.and_then(|entry| entry.cloud_init.as_ref()).or(inherited.cloud_init.as_ref());
+            let own = inline_or_file(&pool.cloud_init, pool.cloud_init_file.as_deref())?;
+            let missing = || entry.and_then(|entry| entry.disabled.clone()).unwrap_or_else(|| NO_USER_DATA.to_owned());
+            own.or_else(|| shared.as_ref().or(inherited).cloned()).ok_or_else(missing)
+        };
+        let found: BTreeMap<_, _> = self.pools.iter().map(|pool| (pool.name.clone(), read(pool))).collect();
+        // If no pool has any, it is the installation that lacks it.
+        if found.values().all(Result::is_err) {
+            let lacks = found.iter().filter_map(|(name, data)| Some((name, data.as_ref().err()?)));
+            problems.extend(lacks.map(|(name, problem)| format!("pool {name:?}: {problem}")));
         }
+        let user_data = found.into_iter().map(|(name, data)| (name, data.and_then(within_limit))).collect();
         Secrets { token, user_data }
     }
 
@@ -90,13 +98,7 @@ impl Settings {
     }
 }
 
-fn user_data_of(pool: &Pool, otherwise: Option<&SecretString>) -> Result<SecretString, String> {
-    let own = inline_or_file(&pool.cloud_init, pool.cloud_init_file.as_deref())?;
-    let data = own.or_else(|| otherwise.cloned()).ok_or(
-        "it has no user data, so its servers would never join: set HCLOUD_CLUSTER_CONFIG, HCLOUD_CLUSTER_CONFIG_FILE \
-         or HCLOUD_CLOUD_INIT beside --nodes, or cloud_init_file in a settings file (cloud_init = \"\" if the image \
-         joins by itself)",
-    )?;
+fn within_limit(data: SecretString) -> Result<SecretString, String> {
     match data.expose_secret().len() {
         ..=MOST_USER_DATA_BYTES => Ok(data),
         size => Err(format!("its user data has {size} bytes and Hetzner takes {MOST_USER_DATA_BYTES}: shorten it")),

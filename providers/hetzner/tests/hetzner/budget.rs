@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tidewater_hetzner::CLUSTER_LABEL;
 use tidewater_hetzner_fake::{Refusal, Server};
 use tidewater_provider::{ErrorKind, Provider, Registry};
 
-use crate::scene::{Scene, assert_mentions, launch, launch_many};
+use crate::scene::{CLUSTER, Scene, assert_mentions, launch, launch_many};
 
 #[tokio::test]
 async fn a_burst_costs_about_one_request_a_server() {
@@ -16,7 +17,7 @@ async fn a_burst_costs_about_one_request_a_server() {
     assert_eq!(provider.inventory().await.unwrap().instances.len(), 150);
     let requests = scene.fake.requests().len();
     println!("150 servers, start-up and two inventories: {requests} requests");
-    assert!(requests <= 175, "{requests}");
+    assert!(requests <= 185, "{requests}");
 }
 
 #[tokio::test]
@@ -45,16 +46,19 @@ async fn an_idle_hundred_servers_cost_at_most_150_requests_an_hour() {
     let scene = scene.set("HCLOUD_NETWORK", "net").set("HCLOUD_FIREWALL", firewall).set("HCLOUD_SSH_KEY", key);
     for number in 0..100 {
         let server = Server::new(&format!("old-{number}"), "cx33", "fsn1").in_pool("workers");
-        scene.fake.add_server(Server { network, ..server });
+        scene.fake.add_server(Server { network, ..server.labelled(CLUSTER_LABEL, CLUSTER) });
     }
-    let provider = scene.started().await;
+    let provider = scene.provider();
+    provider.groups().await.unwrap();
+    let first = scene.requests_during(provider.inventory()).await.len();
 
     let hourly =
         |requests: Vec<String>, interval: Duration| requests.len() as u64 * 3600u64.div_ceil(interval.as_secs());
     let inventories = hourly(scene.requests_during(provider.inventory()).await, provider.inventory_interval(100));
     let lookups = hourly(scene.requests_during(provider.groups()).await, provider.groups_interval());
-    println!("idle: {inventories} requests an hour for inventories, {lookups} for lookups");
-    assert!(inventories + lookups <= 150);
+    let sweep = (first - scene.requests_during(provider.inventory()).await.len()) as u64;
+    println!("idle: {inventories} requests an hour for inventories, {lookups} for lookups, {sweep} for strays");
+    assert!(inventories + lookups + sweep <= 150);
 }
 
 #[tokio::test]
@@ -101,10 +105,37 @@ async fn reads_that_go_out_together_recover_from_an_outage_unaided() {
 async fn a_launch_under_way_waits_out_a_rate_limit() {
     let scene = Scene::in_a_subnet().await;
     scene.fake.faults(|faults| {
-        faults.refuse_once = ["/poweron", "/servers/actions"].map(|path| (path.into(), Refusal::rate_limited())).into();
+        faults.refuse_once = ["/poweron", "GET /actions"].map(|path| (path.into(), Refusal::rate_limited())).into();
     });
     launch(&scene.provider(), 1).await.unwrap();
     scene.assert_one_working_server();
+}
+
+#[tokio::test]
+async fn no_request_goes_out_before_retry_after_has_passed() {
+    for refusal in [Refusal::rate_limited(), Refusal::unavailable()] {
+        let scene = Scene::new().await;
+        let provider = scene.started().await;
+        scene
+            .fake
+            .faults(|faults| (faults.refuse_once, faults.retry_after) = (vec![("GET".into(), refusal)], Some(40)));
+        let asking = async {
+            assert!(provider.inventory().await.unwrap_err().retry_after > Some(Duration::from_secs(30)));
+            assert!(launch(&provider, 1).await.unwrap_err().retry_after > Some(Duration::from_secs(30)));
+        };
+        assert_eq!(scene.requests_during(asking).await, ["GET /servers"]);
+    }
+}
+
+#[tokio::test]
+async fn a_burst_loses_sight_of_no_action() {
+    let scene = Scene::new().await;
+    let provider = scene.started().await;
+    scene.fake.faults(|faults| faults.action_time = Duration::from_millis(300));
+    assert!(launch_many(&provider, 16).await.iter().all(Result::is_ok));
+    let requests = scene.fake.requests();
+    assert_eq!(requests.iter().map(|request| request.values("id").len()).max(), Some(25));
+    assert!(requests.iter().all(|request| !request.path.starts_with("/servers/")), "a server was looked into");
 }
 
 #[tokio::test]

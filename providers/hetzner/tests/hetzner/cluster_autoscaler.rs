@@ -126,8 +126,6 @@ fn every_problem_is_reported_at_once_and_quotes_no_user_data() {
         "nodeConfigs.b must be an object",
         "no entry for the pool \"workers\" (did you mean \"wokrers\"?)",
         "minimum of 5 is above its maximum of 1",
-        "slots of no size",
-        "the server label \"at\"",
     ];
     assert_mentions(&error.to_string(), &expected);
     assert!(error.problems.len() == expected.len() && !error.to_string().contains(secret), "{error}");

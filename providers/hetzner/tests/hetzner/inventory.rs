@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use tidewater_hetzner::{CLUSTER_LABEL, offline_identify};
 use tidewater_hetzner_fake::{Refusal, Server};
-use tidewater_provider::{InstanceState, NodeMatch, Owner, Provider};
+use tidewater_provider::{InstanceState, NodeMatch, Owner, Provider, conformance};
 
-use crate::scene::Scene;
+use crate::scene::{CLUSTER, Scene};
 
 fn worker(name: &str) -> Server {
     Server::new(name, "cx33", "fsn1").in_pool("workers")
@@ -57,6 +57,51 @@ async fn only_the_pools_servers_are_asked_for() {
 }
 
 #[tokio::test]
+async fn marked_servers_outside_the_pools_are_listed_with_their_price_for_as_long_as_they_exist() {
+    let scene = Scene::new().await;
+    let marked = |name| Server::new(name, "cx33", "fsn1").labelled(CLUSTER_LABEL, CLUSTER);
+    let former = scene.fake.add_server(marked("former").in_pool("old")).id;
+    let unlabelled = scene.fake.add_server(marked("unlabelled")).id;
+    let edited = scene.fake.add_server(marked("edited").in_pool("workers")).id;
+    scene.fake.add_server(worker("not-ours").in_pool("old"));
+    let provider = scene.started().await;
+    scene.fake.change_server(edited, |server| drop(server.labels.remove("hcloud/node-group")));
+
+    let instances = provider.inventory().await.unwrap().instances;
+    let facts: Vec<_> = instances.iter().map(|it| (&*it.name, &*it.group, &*it.offering, it.price.is_some())).collect();
+    let stray = |name, group| (name, group, "cx33/fsn1", true);
+    assert_eq!(facts, [stray("former", "old"), stray("unlabelled", ""), stray("edited", "")]);
+    assert!(instances.iter().all(|instance| instance.owner == Owner::Cluster(CLUSTER.to_owned())));
+    assert_eq!(scene.requests_during(provider.inventory()).await, ["GET /servers"; 2]);
+    conformance::run(&provider, |instance| format!("hcloud://{}", instance.id)).await.unwrap();
+
+    [unlabelled, edited].into_iter().for_each(|id| scene.fake.remove(id));
+    assert_eq!(listed_ids(&provider).await, [former]);
+    assert_eq!(scene.requests_during(provider.inventory()).await, ["GET /servers"]);
+}
+
+#[tokio::test]
+async fn one_odd_server_or_type_fails_no_listing_and_no_server_vanishes() {
+    let scene = Scene::new().await.pool("0:9:cx43:fsn1:other", json!({}));
+    let all = add_workers(&scene, 4);
+    let odd = [
+        ("old-0", json!({"private_net": [{"ip": "10.0.0.2"}], "volumes": null})),
+        ("old-1", json!({"created": "9999-12-31T23:59:59Z", "private_net": null})),
+        ("old-2", json!({"volumes": "some", "location": null})),
+        ("cx23", json!({"prices": null})),
+        ("cx43", json!({"cores": "many"})),
+    ];
+    scene.fake.faults(|faults| faults.odd_entries = odd.map(|(name, fields)| (name.to_owned(), fields)).into());
+    let provider = scene.provider();
+
+    let groups = provider.groups().await.unwrap();
+    assert_eq!(groups.iter().map(|group| group.offerings[0].disabled.is_some()).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(listed_ids(&provider).await, all);
+    let instances = provider.inventory().await.unwrap().instances;
+    assert_eq!(instances.iter().map(|it| it.protected).collect::<Vec<_>>(), [false, true, true, false]);
+}
+
+#[tokio::test]
 async fn five_hundred_pools_are_listed_with_a_short_selector() {
     let add = |scene: Scene, number| scene.pool(&format!("0:1:cx33:fsn1:pool-{number}"), json!({}));
     let scene = (0..500).fold(Scene::new().await, add);
@@ -78,7 +123,7 @@ async fn a_thousand_servers_are_listed_several_pages_at_a_time() {
     assert_eq!(listed_ids(&provider).await, all);
 
     let pages: Vec<_> = scene.fake.requests().into_iter().filter(|request| request.path == "/servers").collect();
-    assert_eq!(pages.len(), 20);
+    assert_eq!(pages.len(), 1 + 20, "the search for strays, and the pools");
     assert!(pages.windows(2).any(|pair| pair[1].at - pair[0].at < latency), "each page waited for the one before");
 }
 

@@ -27,7 +27,7 @@ async fn a_plain_server_is_made_attached_and_started_by_one_request() {
 
     let requests = scene.requests_during(launch(&provider, 1)).await;
 
-    assert_eq!(requests, ["POST /servers", "GET /servers/actions"]);
+    assert_eq!(requests, ["POST /servers", "GET /actions"]);
     let body = &scene.fake.orders()[0].body;
     assert_eq!(
         body["labels"],
@@ -179,8 +179,40 @@ async fn a_dead_server_that_cannot_be_deleted_is_listed_as_failed() {
 async fn a_server_that_a_full_network_refuses_is_deleted() {
     let scene = Scene::in_a_subnet().await;
     scene.fake.faults(|faults| faults.network_limit = Some(0));
-    assert_eq!(launch(&scene.provider(), 1).await.unwrap_err().kind, ErrorKind::Quota);
-    assert_eq!(scene.fake.servers(), []);
+    let provider = scene.provider();
+    for number in 1..=2 {
+        assert_eq!(launch(&provider, number).await.unwrap_err().kind, ErrorKind::Quota);
+    }
+    assert_eq!((scene.fake.orders().len(), scene.fake.servers().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_full_subnet_costs_one_server_and_is_tried_again_once_an_address_is_free() {
+    let scene = Scene::in_a_subnet().await.pool("0:9:cx33:fsn1:other", json!({"subnetIPRange": "10.0.1.0/24"}));
+    scene.fake.faults(|faults| faults.subnet_limit = Some(1));
+    let provider = scene.provider();
+    let occupant = launch(&provider, 1).await.unwrap();
+    let neighbour = provider.launch(&order("other", "cx33/fsn1", 1)).await.unwrap().remove(0);
+    assert_eq!(launch(&provider, 2).await.unwrap_err().kind, ErrorKind::GroupQuota);
+
+    provider.terminate(&neighbour).await.unwrap();
+    assert_eq!(launch(&provider, 3).await.unwrap_err().kind, ErrorKind::GroupQuota);
+    assert_eq!((scene.fake.orders().len(), scene.fake.servers().len()), (3, 1));
+
+    provider.launch(&order("other", "cx33/fsn1", 2)).await.unwrap();
+    provider.terminate(&occupant).await.unwrap();
+    launch(&provider, 4).await.unwrap();
+}
+
+#[tokio::test]
+async fn maintenance_pauses_no_other_order_and_fails_no_delete() {
+    let scene = Scene::with(json!({"fallbackLocations": ["nbg1"]})).await;
+    let provider = scene.started().await;
+    let maintenance = |request: &str| (request.to_owned(), Refusal::new(403, "maintenance", "later"));
+    scene.fake.faults(|faults| faults.refuse_once = ["POST", "DELETE"].map(maintenance).into());
+    launch(&provider, 1).await.unwrap_err();
+    let elsewhere = provider.launch(&order("workers", "cx33/nbg1", 2)).await.unwrap();
+    provider.terminate(&elsewhere[0]).await.unwrap();
 }
 
 #[tokio::test]
@@ -224,8 +256,11 @@ async fn refusals_are_typed_by_what_to_do_next() {
         (412, "resource_unavailable", "server location disabled", ErrorKind::OutOfStock),
         (422, "placement_error", "no host", ErrorKind::OutOfStock),
         (422, "invalid_input", "unsupported location for server type", ErrorKind::OutOfStock),
-        (403, "resource_limit_exceeded", "too many", ErrorKind::Quota),
-        (403, "maintenance", "later", ErrorKind::RateLimited),
+        (403, "resource_limit_exceeded", "server limit reached", ErrorKind::Quota),
+        (403, "resource_limit_exceeded", "Primary IP limit exceeded", ErrorKind::Quota),
+        (403, "resource_limit_exceeded", "shared core limit exceeded", ErrorKind::OfferingQuota),
+        (403, "resource_limit_exceeded", "too many", ErrorKind::OfferingQuota),
+        (403, "maintenance", "later", ErrorKind::OutOfStock),
         (429, "rate_limit_exceeded", "slow down", ErrorKind::RateLimited),
         (401, "token_readonly", "read only", ErrorKind::Misconfigured),
         (422, "invalid_input", "bad name", ErrorKind::Misconfigured),

@@ -5,7 +5,7 @@ use tidewater_hetzner::Settings;
 use tidewater_hetzner_fake::Server;
 use tidewater_provider::{ErrorKind, Provider};
 
-use crate::scene::{Scene, assert_mentions, launch};
+use crate::scene::{Scene, assert_mentions, launch, order};
 
 #[tokio::test]
 async fn a_mistyped_firewall_key_or_network_stops_the_start_and_every_launch() {
@@ -54,8 +54,42 @@ async fn with_no_image_set_no_snapshot_or_default_is_booted() {
     let mut scene = Scene::new().await.pool("0:3:cax21:fsn1:arm", json!({}));
     scene.config["imagesForArch"] = json!({"amd64": "ubuntu-24.04", "arm64": ""});
     scene.fake.add_snapshot("arm", &[]);
-    assert_mentions(&scene.refusal().await, &[r#"pool "arm": no image is set for arm64"#, "imagesForArch.arm64"]);
-    scene.set("HCLOUD_IMAGE", "ubuntu-24.04").provider().groups().await.unwrap();
+    let problems = scene.started().await.check().await;
+    assert_mentions(&problems.concat(), &[r#"pool "arm": no image is set for arm64"#, "imagesForArch.arm64"]);
+    scene.provider().launch(&order("arm", "cax21/fsn1", 1)).await.unwrap_err();
+    assert_eq!(scene.set("HCLOUD_IMAGE", "ubuntu-24.04").provider().check().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn what_is_wrong_with_one_pool_disables_that_pool_alone() {
+    let cases = [
+        (json!({"cloudInit": "x".repeat(32 * 1024 + 1)}), "32769 bytes"),
+        (json!({"imagesForArch": {"amd64": "nope"}}), "matches no"),
+        (json!({"serverLabels": {"at": "12:00"}}), "the server label"),
+        (json!({"serverLabels": {"hcloud/node-group": "other"}}), "says whose server"),
+        (json!({"taints": [{"key": "a", "effect": "Never"}]}), "effect must be"),
+        (json!({"firewalls": {}}), "firewalls must be"),
+        (json!({"headroom": {"slots": 1}}), "slots of no size"),
+        (json!({"maxPods": 0}), "at least 1"),
+        (json!({"spreadServers": true, "placementGroup": "racks"}), "one placement group"),
+        (json!(7), "must be an object"),
+        (json!(null), "no entry for the pool"),
+    ];
+    for (entry, reason) in cases {
+        let mut scene = Scene::new().await.pool("0:3:cx33:fsn1:odd", json!({}));
+        scene.fake.add_placement_group("racks");
+        let entries = scene.config["nodeConfigs"].as_object_mut().unwrap();
+        entries.insert("odd".to_owned(), entry);
+        entries.retain(|_, entry| !entry.is_null());
+        scene.fake.add_server(Server::new("old", "cx33", "fsn1").in_pool("odd"));
+        let provider = scene.provider();
+
+        let groups = provider.groups().await.unwrap();
+        assert_eq!(groups[0].offerings[0].disabled, None);
+        assert_mentions(groups[1].offerings[0].disabled.as_ref().unwrap(), &[reason]);
+        assert_eq!(provider.launch(&order("odd", "cx33/fsn1", 1)).await.unwrap_err().kind, ErrorKind::Misconfigured);
+        assert_eq!(provider.inventory().await.unwrap().instances.len(), 1);
+    }
 }
 
 #[tokio::test]
@@ -111,5 +145,5 @@ async fn callers_that_start_together_share_their_lookups() {
     let provider = scene.provider();
     let mut requests = scene.requests_during(async { tokio::join!(provider.groups(), provider.inventory()) }).await;
     requests.sort();
-    assert_eq!(requests, ["GET /images", "GET /pricing", "GET /server_types", "GET /servers"]);
+    assert_eq!(requests, ["GET /images", "GET /pricing", "GET /server_types", "GET /servers", "GET /servers"]);
 }

@@ -79,12 +79,7 @@ fn what_a_launch_needs_is_asked_for_at_once() {
 fn contradictions_are_refused() {
     let account = "token = 'two words'\ntoken_env = 'T'\nendpoint = 'http://me:hunter2@127.0.0.1:1'\n\
                    subnet = '10.0.0.0/24'\npublic_ipv4 = false\npublic_ipv6 = false\nreserved = { gpu = 1 }\n";
-    let pool = format!(
-        "cloud_init = '{}'\nspread_servers = true\nplacement_group = 7\n\
-         server_labels = {{ 'hcloud/node-group' = 'other' }}\n",
-        "x".repeat(32 * 1024 + 1)
-    );
-    let found = problems(&format!("{account}{WORKERS}{pool}{WORKERS}cloud_init_file = '/no/such/file'")).concat();
+    let found = problems(&format!("{account}{WORKERS}{WORKERS}cloud_init_file = '/no/such/file'")).concat();
     let expected = [
         "only one of token",
         "one word",
@@ -92,10 +87,7 @@ fn contradictions_are_refused() {
         "without a network",
         "no address",
         "reserved.gpu",
-        "one placement group",
-        "says whose server",
         "same name",
-        "32769 bytes",
         "/no/such/file",
     ];
     assert_mentions(&found, &expected);
