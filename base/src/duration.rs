@@ -37,14 +37,20 @@ fn nanoseconds(text: &str) -> Option<i64> {
         let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
         let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
         let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-        let value: f64 = number.parse().ok()?;
-        let whole = (value as u64).checked_mul(*scale)?;
-        total = total.checked_add(whole)?.checked_add((value.fract() * *scale as f64).round() as u64)?;
+        total = total.checked_add(scaled(number, *scale)?)?;
         if tail.is_empty() {
             return total.try_into().ok();
         }
         rest = tail;
     }
+}
+
+/// A decimal number times `scale`. The whole part is kept out of floating point, which would round it.
+fn scaled(number: &str, scale: u64) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let whole = if whole.is_empty() && !fraction.is_empty() { 0 } else { whole.parse::<u64>().ok()? };
+    let fraction: f64 = format!("0.{fraction}").parse().ok()?;
+    whole.checked_mul(scale)?.checked_add((fraction * scale as f64).round() as u64)
 }
 
 /// Writes a duration so that [`parse`] reads it back, leaving out units that are zero.
@@ -99,8 +105,13 @@ mod tests {
     }
 
     #[test]
+    fn the_longest_duration_is_read_exactly() {
+        assert_eq!(parse("9223372036854775807ns"), Ok(Duration::from_nanos(i64::MAX as u64)));
+    }
+
+    #[test]
     fn other_text_is_refused() {
-        for text in ["", "10", "-1s", "1d", "s", "1h30", "9999999999h", "1..s"] {
+        for text in ["", "10", "-1s", "1d", "s", "1h30", "9999999999h", "1..s", ".s", "9223372036854775808ns"] {
             assert!(parse(text).is_err(), "{text:?}");
         }
     }
@@ -112,6 +123,20 @@ mod tests {
         fn what_is_written_reads_back(nanos in 0..i64::MAX as u64) {
             let duration = Duration::from_nanos(nanos);
             prop_assert_eq!(parse(&format(duration)), Ok(duration));
+        }
+
+        #[test]
+        fn whole_numbers_are_exact_up_to_the_limit(number: u64, shift in 0..64u32, unit in 0..UNITS.len()) {
+            let (number, (name, scale)) = (number >> shift, UNITS[unit]);
+            let exact = number.checked_mul(scale).filter(|nanos| i64::try_from(*nanos).is_ok());
+            prop_assert_eq!(parse(&format!("{number}{name}")).ok(), exact.map(Duration::from_nanos));
+        }
+
+        #[test]
+        fn any_text_is_refused_or_can_be_written(text in "([-+]?[0-9.]{0,22}(h|m|s|ms|µs|ns|é|e9)?){0,3}") {
+            if let Ok(duration) = parse(&text) {
+                prop_assert_eq!(parse(&format(duration)), Ok(duration));
+            }
         }
     }
 }

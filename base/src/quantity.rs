@@ -8,8 +8,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Kubernetes caps a quantity's magnitude at the largest 64-bit integer.
 const MOST_THOUSANDTHS: i128 = i64::MAX as i128 * 1000;
-/// Small enough that the digits times an exbibyte still fit 128 bits.
-const MOST_DIGITS: usize = 20;
 
 /// An amount such as `100m`, `1.5Gi` or `1e3`, rounded up to a thousandth as the API server does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,7 +72,14 @@ fn scale_of(suffix: &str) -> Option<(u32, i64)> {
     if let Some(step) = decimal.iter().position(|known| *known == suffix) {
         return Some((0, 3 * (step as i64 - 3)));
     }
-    Some((0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()))
+    Some((0, exponent(suffix.strip_prefix(['e', 'E'])?)?.into()))
+}
+
+/// The API server accepts exponents of 64 bits. Any past 32 give the largest or the smallest quantity all the same.
+fn exponent(text: &str) -> Option<i32> {
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let is_whole_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_whole_number.then(|| text.parse().unwrap_or(if text.starts_with('-') { i32::MIN } else { i32::MAX }))
 }
 
 fn thousandths(text: &str) -> Option<i128> {
@@ -88,8 +93,10 @@ fn thousandths(text: &str) -> Option<i128> {
     let (twos, tens) = scale_of(suffix)?;
     let mut tens = tens + 3 - fraction.len() as i64;
     let (mut digits, mut inexact) = (0u128, false);
-    for (place, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|digit| *digit == b'0').enumerate() {
-        if place < MOST_DIGITS {
+    // Digits are taken for as long as they fit 128 bits with the suffix's power of two. The rest only round up.
+    let has_room_below = (u128::MAX >> twos) / 10 - 1;
+    for digit in whole.bytes().chain(fraction.bytes()) {
+        if digits < has_room_below {
             digits = digits * 10 + u128::from(digit - b'0');
         } else {
             tens += 1;
@@ -189,11 +196,20 @@ mod tests {
         assert_eq!((parsed("100m") + parsed("900m")).units(), 1);
         assert_eq!(parsed("1e999").units(), i64::MAX);
         assert_eq!(parsed("1.00000000000000000000000001").millis(), 1001);
+        assert_eq!(parsed("109951163877111627776m").to_string(), "109951163877111627776m");
+    }
+
+    #[test]
+    fn any_exponent_saturates() {
+        assert_eq!(parsed("1e4294967299").units(), i64::MAX);
+        assert_eq!(parsed("-1E+99999999999999999999999").units(), -i64::MAX);
+        assert_eq!(parsed("1e-4294967299").millis(), 1);
+        assert_eq!(parsed("0e4294967299").millis(), 0);
     }
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "Gi", "1gb", "1.2.3", "1 Gi", "1e", "--1"] {
+        for text in ["", "Gi", "1gb", "1.2.3", "1 Gi", "1e", "--1", "1e+", "1e99999999999x"] {
             assert!(text.parse::<Quantity>().is_err(), "{text:?}");
         }
     }
@@ -211,6 +227,25 @@ mod tests {
         fn what_is_printed_reads_back(text in "[-+]?[0-9]{1,16}(\\.[0-9]{0,30})?(m|n|k|Ki|Mi|e-[0-9]{1,2})?") {
             let quantity = parsed(&text);
             prop_assert_eq!(parsed(&quantity.to_string()).units(), quantity.units());
+        }
+
+        #[test]
+        fn whatever_has_the_form_is_read(text in "[-+]?[0-9]{1,45}(\\.[0-9]{0,45})?([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]{1,25})?") {
+            let quantity = parsed(&text);
+            prop_assert_eq!(parsed(&quantity.to_string()), quantity);
+            prop_assert_eq!((quantity + quantity).millis().signum(), quantity.millis().signum());
+        }
+
+        #[test]
+        fn whole_numbers_are_exact(digits: u32, step in 0..6usize) {
+            let exact = i128::from(digits) << (10 * (step + 1));
+            let quantity = parsed(&format!("{digits}{}", ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][step]));
+            prop_assert_eq!(quantity.units(), saturate(exact));
+        }
+
+        #[test]
+        fn other_text_is_read_or_named_in_the_error(text in "[-+.0-9eEinmKé ]{0,8}") {
+            prop_assert!(text.parse::<Quantity>().err().is_none_or(|error| error.0 == text));
         }
     }
 }

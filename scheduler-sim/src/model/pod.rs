@@ -15,6 +15,10 @@ use crate::storage::Request;
 use crate::{Key, Labels, Resources, wire};
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// The API server raises a negative grace period to this.
+const NEGATIVE_GRACE_SECONDS: i64 = 1;
+/// The longest that Kubernetes can wait, 292 years. It can be added to any present time.
+const MOST_GRACE_SECONDS: i64 = i64::MAX / 1_000_000_000;
 
 /// What planning knows of a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -134,7 +138,7 @@ impl Pod {
         self.shape.preempts
     }
 
-    /// How long it may take to stop.
+    /// How long it may take to stop: from zero to 292 years.
     pub fn grace_seconds(&self) -> i64 {
         self.conduct.grace_seconds
     }
@@ -282,7 +286,11 @@ impl Conduct {
         Self {
             annotations: pod.metadata.annotations.clone(),
             owner: owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid }),
-            grace_seconds: pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+            grace_seconds: match pod.spec.termination_grace_period_seconds {
+                None => DEFAULT_GRACE_SECONDS,
+                Some(..0) => NEGATIVE_GRACE_SECONDS,
+                Some(seconds) => seconds.min(MOST_GRACE_SECONDS),
+            },
             preferences: Preferences::of(pod),
             host_paths: named(|volume| volume.host_path.is_some()),
             empty_dirs: named(|volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium != "Memory")),

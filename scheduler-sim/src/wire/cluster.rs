@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use smol_str::SmolStr;
 use tidewater_base::{Effect, Taint};
 
-use super::{ClaimTemplate, Condition, LabelSelector, Meta, PodTemplate, Quantities, is_default, nullable};
+use super::{ClaimTemplate, Condition, LabelSelector, Meta, PodTemplate, Quantities, field, is_default};
 use crate::Labels;
 
 views! {
@@ -141,7 +141,7 @@ pub enum ControllerSelector {
 #[serde(untagged, expecting = "a whole number or a percentage")]
 pub enum IntOrString {
     /// A count.
-    Int(i32),
+    Int(#[serde(deserialize_with = "field::read")] i32),
     /// A percentage.
     String(SmolStr),
 }
@@ -164,10 +164,10 @@ impl IntOrString {
 #[serde(default)]
 pub struct NodeSpec {
     /// The cloud's name for the machine, or empty.
-    #[serde(rename = "providerID", deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(rename = "providerID", deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub provider_id: SmolStr,
     /// Whether it is cordoned.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub unschedulable: bool,
     /// Its taints. An unknown effect does not filter, so it reads as `PreferNoSchedule`.
     #[serde(deserialize_with = "taints_of_any_effect", skip_serializing_if = "is_default")]
@@ -175,15 +175,16 @@ pub struct NodeSpec {
 }
 
 fn taints_of_any_effect<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Taint>, D::Error> {
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct AnyTaint {
-        key: SmolStr,
+        key: Option<SmolStr>,
         value: Option<SmolStr>,
         effect: Option<SmolStr>,
     }
-    let known = |taint: AnyTaint| {
-        let effect = taint.effect.and_then(|effect| effect.parse().ok()).unwrap_or(Effect::PreferNoSchedule);
-        Taint::new(taint.key, taint.value.unwrap_or_default(), effect)
+    let known = |taint: Option<AnyTaint>| {
+        let AnyTaint { key, value, effect } = taint.unwrap_or_default();
+        let effect = effect.and_then(|effect| effect.parse().ok()).unwrap_or(Effect::PreferNoSchedule);
+        Taint::new(key.unwrap_or_default(), value.unwrap_or_default(), effect)
     };
-    Ok(nullable::<D, Vec<AnyTaint>>(deserializer)?.into_iter().map(known).collect())
+    Ok(Option::<Vec<_>>::deserialize(deserializer)?.into_iter().flatten().map(known).collect())
 }

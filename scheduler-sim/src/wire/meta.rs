@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use smol_str::SmolStr;
 use tidewater_base::Quantity;
 
-use super::{is_default, nullable};
+use super::{field, is_default};
 use crate::{Key, Labels};
 
 /// Quantities by resource name.
@@ -18,16 +18,16 @@ pub type Quantities = BTreeMap<SmolStr, Quantity>;
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     /// The object's name.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub name: SmolStr,
     /// Empty for cluster-wide objects.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub namespace: SmolStr,
     /// Empty for an object that no API server has created.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub uid: SmolStr,
     /// Where a watch resumes.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub resource_version: SmolStr,
     /// All labels.
     #[serde(skip_serializing_if = "Labels::is_empty")]
@@ -36,19 +36,19 @@ pub struct Meta {
     #[serde(deserialize_with = "used_annotations", skip_serializing_if = "Labels::is_empty")]
     pub annotations: Labels,
     /// The objects that this one depends on.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub owner_references: Vec<OwnerReference>,
     /// When it was created.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub creation_timestamp: Option<Timestamp>,
     /// When its grace period ends, once it is being deleted.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub deletion_timestamp: Option<Timestamp>,
     /// The grace period that its deletion was given.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub deletion_grace_period_seconds: Option<i64>,
     /// Counts the changes to its spec.
-    #[serde(deserialize_with = "nullable", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "field::read", skip_serializing_if = "is_default")]
     pub generation: i64,
 }
 

@@ -1,15 +1,15 @@
 //! Lean views of API objects, in the API's own JSON shape.
 //!
 //! They hold only what scheduling and draining read. They are also the format of saved snapshots, so they never hold
-//! environment values, commands or foreign annotations. A null reads as an absent field, and enumerations stay text,
-//! so that a newer cluster cannot make decoding fail.
+//! environment values, commands or foreign annotations. A null reads as an absent field, enumerations stay text, and
+//! numbers and dates saturate, so that nothing which a cluster holds can make decoding fail.
 
 use std::fmt;
 use std::marker::PhantomData;
 
+use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 
 /// Declares views: structs whose fields are all public, may be absent or null, and are not written when default.
 ///
@@ -31,17 +31,20 @@ macro_rules! views {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 #[derive(Default, serde::Deserialize)]
                 #[serde(default, rename_all = "camelCase")]
-                struct Twin { $($(#[$field_about])* $field: Option<$type>,)* }
+                struct Twin { $($(#[$field_about])* $field: Option<<$type as super::field::Field>::Written>,)* }
 
                 let Twin { $($field,)* } = deserializer.deserialize_map(super::FromMap(std::marker::PhantomData))?;
-                Ok(Self { $($field: $field.unwrap_or_default(),)* })
+                Ok(Self { $($field: super::field::or_default($field),)* })
             }
         }
+
+        super::field::read_as_written!($name);
     )*};
 }
 
 mod cluster;
 mod defaults;
+mod field;
 mod meta;
 mod object;
 mod pod;
@@ -68,10 +71,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for FromMap<T> {
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
         T::deserialize(MapAccessDeserializer::new(map))
     }
-}
-
-fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -5,6 +5,8 @@
 
 mod placement;
 mod pod;
+#[allow(dead_code, reason = "not every test that shares this module scores")]
+pub mod soft;
 mod storage;
 
 use serde_json::{Value, json};

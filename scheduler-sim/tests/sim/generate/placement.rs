@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{HOSTNAME, NAMESPACES, Topic, Writer, ZONE, ZONES};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const TOPOLOGY_KEYS: [&str; 4] = [HOSTNAME, ZONE, "rack", "disk"];
+pub const TOPOLOGY_KEYS: [&str; 4] = [HOSTNAME, ZONE, "rack", "disk"];
 
 impl Writer {
     pub fn placement(&mut self, spec: &mut Value, is_probe: bool) {
@@ -88,7 +88,7 @@ impl Writer {
         }
     }
 
-    fn pod_term(&mut self) -> Value {
+    pub fn pod_term(&mut self) -> Value {
         let key = if self.chance(40) { HOSTNAME } else { self.pick(&TOPOLOGY_KEYS) };
         let mut term = json!({"labelSelector": self.pod_selector(), "topologyKey": key});
         if self.chance(25) {
@@ -104,7 +104,7 @@ impl Writer {
         term
     }
 
-    fn spread(&mut self, key: &str) -> Value {
+    pub fn spread(&mut self, key: &str) -> Value {
         let (selector, hard) = (self.pod_selector(), self.chance(90));
         json!({
             "topologyKey": key,
