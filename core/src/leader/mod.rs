@@ -1,7 +1,7 @@
 //! Leader election on a Lease, by client-go's protocol, so that it also keeps Cluster Autoscaler and us apart.
 //!
-//! No replica trusts another's clock. A leader counts its time from when it *sent* its last successful renewal, and
-//! the others count theirs from when they *saw* the Lease change, so the leader always stops first.
+//! No replica trusts another's clock. The others wait for the Lease's duration from when they *saw* it change. A
+//! leader's term ends well within that duration from when it *sent* the change, so the leader always stops first.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -35,20 +35,17 @@ impl Leadership {
     }
 }
 
-#[derive(Debug)]
-struct Term {
-    length: Duration,
-    /// When the last successful renewal was sent.
-    renewed: Mutex<Option<Instant>>,
-}
+/// When this replica stops leading, if it leads.
+#[derive(Debug, Default)]
+struct Term(Mutex<Option<Instant>>);
 
 impl Term {
-    fn renewed(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.renewed.lock().unwrap_or_else(PoisonError::into_inner)
+    fn end(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn left(&self) -> Duration {
-        self.renewed().map_or(Duration::ZERO, |sent| self.length.saturating_sub(sent.elapsed()))
+        self.end().map_or(Duration::ZERO, |end| end.saturating_duration_since(Instant::now()))
     }
 }
 
@@ -69,7 +66,7 @@ pub struct Elector {
 impl Elector {
     /// An elector that does not yet hold the Lease. No two replicas may share an identity.
     pub fn new(cluster: Arc<dyn Cluster>, key: Key, settings: LeaderElection, identity: String, clock: Clock) -> Self {
-        let term = Arc::new(Term { length: settings.renew_deadline, renewed: Mutex::new(None) });
+        let term = Arc::default();
         Self { cluster, key, settings, identity, clock, term, seen: None, attempted: None }
     }
 
@@ -84,7 +81,7 @@ impl Elector {
         while self.term.left().is_zero() {
             sleep(self.pause()).await;
             let began = Instant::now();
-            let outcome = within(self.attempt_limit(), self.try_acquire()).await;
+            let outcome = self.try_acquire().await;
             self.attempted = Some(began);
             let news = match &outcome {
                 Ok(()) | Err(Setback::Error(ClusterError::Conflict)) => continue,
@@ -110,7 +107,7 @@ impl Elector {
                 let late = format!("the Lease {} was not renewed within {:?}", self.key, self.settings.renew_deadline);
                 break last_error.map_or_else(|| late.clone(), |error| format!("{late}: {error}"));
             }
-            let outcome = within(self.attempt_limit().min(left), self.try_renew()).await;
+            let outcome = within(left, self.try_renew()).await;
             self.attempted = Some(began);
             last_error = match outcome {
                 Ok(()) => None,
@@ -121,13 +118,13 @@ impl Elector {
                 }
             };
         };
-        *self.term.renewed() = None;
+        *self.term.end() = None;
         cause
     }
 
     /// Stops leading and, if the Lease is ours, frees it, so that another replica need not wait for it to expire.
     pub async fn release(&mut self) {
-        *self.term.renewed() = None;
+        *self.term.end() = None;
         let attempts = async {
             // A renewal that was dropped half-way may still land first.
             match self.try_release().await {
@@ -135,7 +132,7 @@ impl Elector {
                 outcome => outcome,
             }
         };
-        if let Err(Setback::Error(error)) = within(self.attempt_limit(), attempts).await {
+        if let Err(Setback::Error(error)) = within(self.settings.renew_deadline / 2, attempts).await {
             tracing::warn!(lease = %self.key, "cannot release the Lease, so it has to expire: {error}");
         }
     }
@@ -144,9 +141,25 @@ impl Elector {
         self.attempted.map_or(Duration::ZERO, |began| self.settings.retry_period.saturating_sub(began.elapsed()))
     }
 
-    /// Leaves time for another attempt after one that hangs on a dead connection.
-    fn attempt_limit(&self) -> Duration {
-        self.settings.renew_deadline / 2
+    /// Makes a call, and the same again beside it if half the renew deadline passes without an answer.
+    ///
+    /// The first may hang on a dead connection, or the API server may just be slow, and we cannot tell which. Both are
+    /// safe together, since only one write of a version can succeed.
+    async fn hedged<T, F>(&self, call: impl Fn() -> F) -> Result<T, ClusterError>
+    where
+        F: Future<Output = Result<T, ClusterError>>,
+    {
+        let deadline = self.settings.renew_deadline;
+        let second = async {
+            sleep(deadline / 2).await;
+            call().await
+        };
+        tokio::select! {
+            biased;
+            outcome = call() => outcome,
+            outcome = second => outcome,
+            () = sleep(deadline) => Err(late()),
+        }
     }
 
     async fn try_acquire(&mut self) -> Result<(), Setback> {
@@ -184,7 +197,7 @@ impl Elector {
     }
 
     async fn read(&mut self) -> Result<Option<Lease>, ClusterError> {
-        let current = self.cluster.lease(&self.key).await?;
+        let current = self.hedged(|| self.cluster.lease(&self.key)).await?;
         if let Some(lease) = current.as_ref().filter(|lease| self.seen.as_ref().is_none_or(|(seen, _)| seen != *lease))
         {
             self.seen = Some((lease.clone(), Instant::now()));
@@ -203,8 +216,13 @@ impl Elector {
         let (holder, duration) = (self.identity.clone(), self.settings.lease_duration);
         let lease = Lease { version, holder, duration, acquired, renewed: now, transitions };
         let sent = Instant::now();
-        self.seen = Some((self.cluster.put_lease(&self.key, &lease).await?, Instant::now()));
-        *self.term.renewed() = Some(sent);
+        let stored = self.hedged(|| self.cluster.put_lease(&self.key, &lease)).await?;
+        let (answered, deadline) = (sent.elapsed(), self.settings.renew_deadline);
+        self.seen = Some((stored, Instant::now()));
+        // As in client-go, the renew deadline runs from the answer, or a slow API server would leave no time for the
+        // next renewal. But however slow it was, half of the margin before another may take over is kept.
+        let term = deadline.saturating_add(answered.min(duration.saturating_sub(deadline) / 2));
+        *self.term.end() = sent.checked_add(term);
         Ok(())
     }
 }
@@ -221,7 +239,11 @@ impl From<ClusterError> for Setback {
 }
 
 async fn within(limit: Duration, attempt: impl Future<Output = Result<(), Setback>>) -> Result<(), Setback> {
-    timeout(limit, attempt).await.map_err(|_| ClusterError::Failed("the API server did not answer in time".into()))?
+    timeout(limit, attempt).await.map_err(|_| late())?
+}
+
+fn late() -> ClusterError {
+    ClusterError::Failed("the API server did not answer in time".into())
 }
 
 #[cfg(test)]

@@ -83,12 +83,27 @@ async fn a_leader_survives_an_edit_of_the_lease_but_not_a_new_holder() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_deadline_runs_from_when_the_last_renewal_was_sent() {
-    let slow = Reply::stream().then(4, json!({"metadata": {"resourceVersion": "1"}, "spec": {"holderIdentity": "a"}}));
-    let (mut leader, began) = (elector(serve([Reply::error(404), slow]).0, "a"), Instant::now());
+async fn a_slow_answer_lengthens_the_term_by_half_the_margin_at_most() {
+    let (mut leader, began) = (elector(serve([Reply::error(404), ours_after(4)]).0, "a"), Instant::now());
     leader.acquire().await;
     assert!(leader.keep().await.ends_with("not renewed within 10s: the API server did not answer in time"));
-    assert_eq!(began.elapsed(), 10 * SECOND);
+    assert_eq!(began.elapsed(), Duration::from_millis(12_500));
+}
+
+fn ours_after(seconds: u64) -> Reply {
+    Reply::stream().then(seconds, json!({"metadata": {"resourceVersion": "1"}, "spec": {"holderIdentity": "a"}}))
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_kept_through_slow_answers_a_dead_connection_and_throttling() {
+    let troubles: [(fn() -> Reply, usize); 3] =
+        [(|| ours_after(6), 40), (|| Reply::stream().then_silence(), 1), (|| Reply::throttled(3), 2)];
+    for (trouble, count) in troubles {
+        let replies = (0..count).map(|_| trouble()).chain((0..40).map(|_| ours_after(0)));
+        let mut leader = elector(serve([Reply::error(404), ours_after(0)].into_iter().chain(replies)).0, "a");
+        leader.acquire().await;
+        assert!(timeout(60 * SECOND, leader.keep()).await.is_err(), "{count}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,9 +7,9 @@ use futures::{AsyncBufRead, AsyncBufReadExt};
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, IgnoredAny};
-use tidewater_sim::Key;
 
-use super::http::{Failure, open, within};
+use super::http::{Connection, Failure, within};
+use super::outline::{Outline, Undecodable};
 
 /// Large, since a page costs us no memory and each makes the API server start over; small enough to be read within
 /// the server's limit of a minute on a tenth of a core.
@@ -18,7 +18,7 @@ const PAGE_SIZE: u32 = 5000;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How much is read ahead. An object that is cut off by the end of it is decoded again.
 const READ_AHEAD: usize = 256 << 10;
-/// Several times what etcd stores.
+/// Several times what etcd stores, though JSON's escapes can make an object larger still. It is then not decoded.
 pub(super) const LARGEST_OBJECT: usize = 8 << 20;
 
 /// Decodes one kind of object.
@@ -32,20 +32,25 @@ impl<T: Send + 'static, S: for<'de> DeserializeSeed<'de, Value = T> + Copy + Sen
     type Item = T;
 }
 
-/// Takes the objects of a listing.
+/// An object, or what is known of one that cannot be decoded.
+pub(super) type Decoded<T> = Result<T, Undecodable>;
+
+/// Takes the objects of a listing. An error ends the listing.
 pub(super) trait Collect<T>: Send {
-    fn collect(&mut self, item: T) -> impl Future<Output = ()> + Send;
+    fn collect(&mut self, item: Decoded<T>) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
+/// A list that lacked an object would pass for whole, so it takes only those that can be decoded.
 impl<T: Send> Collect<T> for Vec<T> {
-    async fn collect(&mut self, item: T) {
-        self.push(item);
+    async fn collect(&mut self, item: Decoded<T>) -> Result<(), Failure> {
+        self.push(item?);
+        Ok(())
     }
 }
 
 /// Some objects of one collection.
 pub(super) struct Query {
-    pub client: kube::Client,
+    pub connection: Connection,
     pub collection: kube::core::Request,
     pub fields: Option<String>,
 }
@@ -55,7 +60,7 @@ impl Query {
     pub async fn list<D: Decoder>(&self, decoder: D, into: &mut impl Collect<D::Item>) -> Result<String, Failure> {
         let mut params = ListParams { field_selector: self.fields.clone(), ..ListParams::default() }.limit(PAGE_SIZE);
         loop {
-            let body = open(&self.client, self.collection.list(&params), PATIENCE).await?;
+            let body = self.connection.open(self.collection.list(&params), PATIENCE).await?;
             let page = Reader::new(body).page(decoder, into).await?;
             if page.r#continue.is_empty() {
                 return Ok(page.resource_version);
@@ -72,22 +77,9 @@ struct PageMeta {
     r#continue: String,
 }
 
-/// Just enough of any object to name it in an error.
-#[derive(Deserialize)]
-pub(super) struct Named {
-    metadata: Name,
-}
-
-#[derive(Deserialize)]
-struct Name {
-    #[serde(default)]
-    namespace: String,
-    name: String,
-}
-
-pub(super) fn undecodable(object: Option<Named>, error: &serde_json::Error) -> Failure {
-    let name = object.map(|Named { metadata }| Key::new(metadata.namespace, metadata.name).to_string());
-    Failure::new(format!("cannot decode {}: {error}", name.as_deref().unwrap_or("the API server's reply")))
+/// Why an object beyond [`LARGEST_OBJECT`] is not decoded.
+pub(super) fn too_large() -> String {
+    format!("it is larger than {} MiB", LARGEST_OBJECT >> 20)
 }
 
 /// Decodes the value that `bytes` begin with, and says how long it was.
@@ -123,7 +115,7 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
             } else if field == "items" && self.skip(b'[').await? {
                 while !self.skip(b']').await? {
                     self.skip(b',').await?;
-                    into.collect(self.value(decoder).await?).await;
+                    into.collect(self.item(decoder).await?).await?;
                 }
             } else {
                 self.value(PhantomData::<IgnoredAny>).await?;
@@ -141,11 +133,39 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
                 }
                 // Not only on "unexpected end": a number that is cut short reads as a syntax error.
                 Err(_) if !self.ended && self.unread().len() < LARGEST_OBJECT => self.read_more().await?,
-                Err(error) => {
-                    let object = leading(PhantomData, self.unread()).ok().map(|(object, _)| object);
-                    return Err(undecodable(object, &error));
-                }
+                Err(error) => return Err(Failure::new(format!("cannot decode the API server's reply: {error}"))),
             }
+        }
+    }
+
+    /// Decodes the next object of the list, or steps over it.
+    async fn item<D: Decoder>(&mut self, decoder: D) -> Result<Decoded<D::Item>, Failure> {
+        let cause = loop {
+            match leading(decoder, self.unread()) {
+                Ok((item, length)) => {
+                    self.position += length;
+                    return Ok(Ok(item));
+                }
+                // The error is the object's own only if all of it is there.
+                Err(error) if !error.is_eof() && leading(PhantomData::<IgnoredAny>, self.unread()).is_ok() => {
+                    break error.to_string();
+                }
+                Err(error) if self.ended => break error.to_string(),
+                Err(_) if self.unread().len() >= LARGEST_OBJECT => break too_large(),
+                Err(_) => self.read_more().await?,
+            }
+        };
+        let mut outline = Outline::of_object();
+        loop {
+            if let Some(length) = outline.feed(self.unread()) {
+                self.position += length;
+                return Ok(Err(Undecodable::new(&outline.finish(), &cause)?));
+            }
+            if self.ended {
+                return Err(cut_short());
+            }
+            self.position = self.buffer.len();
+            self.read_more().await?;
         }
     }
 
@@ -162,7 +182,7 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
                     self.position += usize::from(next == mark);
                     return Ok(next == mark);
                 }
-                None if self.ended => return Err(Failure::new("the API server's list was cut short")),
+                None if self.ended => return Err(cut_short()),
                 None => self.read_more().await?,
             }
         }
@@ -172,10 +192,10 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
         &self.buffer[self.position..]
     }
 
-    /// At least doubles what is unread, so that a large object is tried only a few times.
+    /// Doubles what is unread, up to the largest object, so that a large object is tried only a few times.
     async fn read_more(&mut self) -> Result<(), Failure> {
         self.buffer.drain(..std::mem::take(&mut self.position));
-        let wanted = self.buffer.len() + self.buffer.len().max(READ_AHEAD);
+        let wanted = LARGEST_OBJECT.min(self.buffer.len() + self.buffer.len().max(READ_AHEAD));
         within(PATIENCE, async {
             // Not `read_to_end`, which zeroes the whole buffer again for every chunk that it has to wait for.
             while !self.ended && self.buffer.len() < wanted {
@@ -189,6 +209,10 @@ impl<B: AsyncBufRead + Unpin> Reader<B> {
         })
         .await
     }
+}
+
+fn cut_short() -> Failure {
+    Failure::new("the API server's list was cut short")
 }
 
 fn not_a_list() -> Failure {

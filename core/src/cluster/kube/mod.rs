@@ -1,8 +1,10 @@
 //! [`Cluster`] on a real API server, within the permissions that Cluster Autoscaler's installations grant.
 
+mod client;
 mod http;
 mod list;
 mod objects;
+mod outline;
 #[cfg(test)]
 pub(crate) mod script;
 #[cfg(test)]
@@ -11,6 +13,7 @@ mod watch;
 
 use std::future::ready;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,28 +27,28 @@ use serde_json::Value;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
 
-use self::http::{DEADLINE, Failure, call, collection, collection_of, found, within};
+use self::client::Renewing;
+pub use self::client::client;
+use self::http::{Built, Connection, DEADLINE, Failure, collection, collection_of, found, within};
 use self::list::Query;
 use self::objects::Stored;
+use self::outline::Undecodable;
 use self::watch::{Update, Versioned, follow};
-use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope};
+use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope, Unreadable};
 
 /// Finished pods take no room and need no eviction, and a cluster that runs jobs has many.
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// How often an object is read again after somebody else wrote it first.
 const CONFLICT_RETRIES: usize = 8;
 
-/// A client for [`KubeCluster`]. It repeats no request by itself, as kube's default one does for minutes.
-///
-/// Call it in a tokio runtime, which then runs the client's connections.
-pub fn client(mut config: kube::Config) -> Result<kube::Client, kube::Error> {
-    config.default_retry = false;
-    kube::Client::try_from(config)
-}
-
 /// A real cluster. It leaves out pods that have finished.
+///
+/// No request goes out before a `Retry-After` has passed. A call waits for that, and is repeated, if its deadline
+/// allows. Evictions and deletions fail instead, since what their caller has just checked would go stale.
 pub struct KubeCluster {
-    client: kube::Client,
+    connection: Connection,
+    /// The API server throttles leader election apart from other requests, so their waits must not cost us the Lease.
+    lease_connection: Connection,
     /// Each Lease as last seen, so that a renewal keeps its labels and unknown fields without reading it again.
     leases: DashMap<Key, Value>,
 }
@@ -54,27 +57,24 @@ impl KubeCluster {
     /// Deadlines hold with any client. With one that retries, unlike [`client`], an eviction that a disruption budget
     /// refuses takes its whole deadline and is reported as failed.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, leases: DashMap::new() }
+        Self::over(Renewing::never(client))
+    }
+
+    /// The same with a [`client`] of its own, which it makes anew when a certificate from an exec plugin runs out.
+    ///
+    /// Call it in a tokio runtime, which then runs the connections.
+    pub fn connect(config: kube::Config) -> Result<Self, kube::Error> {
+        Renewing::connect(config).map(Self::over)
+    }
+
+    fn over(client: Renewing) -> Self {
+        let client = Arc::new(client);
+        let (connection, lease_connection) = (Connection::new(client.clone()), Connection::new(client));
+        Self { connection, lease_connection, leases: DashMap::new() }
     }
 
     fn query(&self, collection: Request, fields: Option<String>) -> Query {
-        Query { client: self.client.clone(), collection, fields }
-    }
-
-    async fn get<T: DeserializeOwned>(&self, collection: &Request, name: &str) -> Result<Option<T>, Failure> {
-        found(call(&self.client, collection.get(name, &GetParams::default())).await)
-    }
-
-    async fn create<T: DeserializeOwned>(&self, collection: &Request, object: &Value) -> Result<T, Failure> {
-        call(&self.client, collection.create(&PostParams::default(), object.to_string().into())).await
-    }
-
-    /// Replaces the version that the object names, or creates it if it names none.
-    async fn put<T: DeserializeOwned>(&self, collection: &Request, name: &str, object: &Value) -> Result<T, Failure> {
-        if object["metadata"]["resourceVersion"].is_null() {
-            return self.create(collection, object).await;
-        }
-        call(&self.client, collection.replace(name, &PostParams::default(), object.to_string().into())).await
+        Query { connection: self.connection.clone(), collection, fields }
     }
 
     /// Reads an object, starting from `blank` if there is none, and writes it back if `edit` says that it changed.
@@ -86,14 +86,15 @@ impl KubeCluster {
         edit: impl Fn(&mut Value) -> bool + Sync,
     ) -> Result<(), ClusterError> {
         let attempt = || async {
-            let missing = || Failure { code: Some(Failure::NOT_FOUND), message: String::new() };
-            let mut object = self.get(collection, name).await?.or_else(|| blank.cloned()).ok_or_else(missing)?;
+            let missing = || Failure { code: Some(Failure::NOT_FOUND), ..Failure::new("") };
+            let stored = found(self.connection.call_once(get(collection, name)).await)?;
+            let mut object = stored.or_else(|| blank.cloned()).ok_or_else(missing)?;
             if edit(&mut object) {
-                self.put::<IgnoredAny>(collection, name, &object).await?;
+                self.connection.call_once::<IgnoredAny>(put(collection, name, &object)).await?;
             }
             Ok::<_, Failure>(())
         };
-        let attempts = async {
+        let attempts = || async {
             for _ in 0..CONFLICT_RETRIES {
                 match attempt().await {
                     Err(Failure { code: Some(Failure::CONFLICT), .. }) => {}
@@ -102,17 +103,21 @@ impl KubeCluster {
             }
             attempt().await
         };
-        Ok(within(DEADLINE, attempts).await?)
+        Ok(self.connection.patiently(DEADLINE, attempts).await?)
     }
 
-    async fn pods(&self, namespace: &str, fields: String) -> Result<Vec<wire::Pod>, Failure> {
+    async fn pods<T: DeserializeOwned + Send + Sync + 'static>(
+        &self,
+        namespace: &str,
+        fields: String,
+    ) -> Result<Vec<T>, Failure> {
         let (query, mut pods) = (self.query(collection_of(Kind::Pod, namespace), Some(fields)), Vec::new());
-        within(DEADLINE, query.list(PhantomData::<wire::Pod>, &mut pods)).await?;
+        within(DEADLINE, query.list(PhantomData::<T>, &mut pods)).await?;
         Ok(pods)
     }
 
     async fn pod_is_gone(&self, pod: &Key, uid: &str) -> bool {
-        let namesakes = self.pods(&pod.namespace, format!("metadata.name={}", pod.name)).await;
+        let namesakes = self.pods::<Stored>(&pod.namespace, format!("metadata.name={}", pod.name)).await;
         namesakes.is_ok_and(|pods| pods.iter().all(|pod| pod.metadata.uid != uid))
     }
 
@@ -123,7 +128,7 @@ impl KubeCluster {
             "Node" if event.uid.is_empty() => name.to_string(),
             "ConfigMap" if event.uid.is_empty() => {
                 let stored =
-                    call::<Stored>(&self.client, config_maps(namespace).get_metadata(name, &GetParams::default()));
+                    self.connection.call::<Stored>(config_maps(namespace).get_metadata(name, &GetParams::default()));
                 stored.await.map(|stored| stored.metadata.uid).unwrap_or_default()
             }
             _ => event.uid.clone(),
@@ -141,11 +146,14 @@ impl KubeCluster {
 impl Cluster for KubeCluster {
     fn watch(&self, kind: Kind) -> BoxStream<'static, Change> {
         let query = self.query(collection_of(kind, ""), (kind == Kind::Pod).then(|| UNFINISHED.to_owned()));
-        let changes = follow(query, OfKind(kind)).map(|update| match update {
+        let changes = follow(query, OfKind(kind)).map(move |update| match update {
             Update::Listing => Change::Listing,
             Update::Listed => Change::Listed,
-            Update::Applied(object) => Change::Applied(object),
-            Update::Deleted(object) => Change::Deleted(object.key()),
+            Update::Applied(Ok(object)) => Change::Applied(object),
+            Update::Applied(Err(Undecodable { key, node, cause, .. })) => {
+                Change::Unreadable(Unreadable { kind, key, node: node.filter(|_| kind == Kind::Pod), cause })
+            }
+            Update::Deleted(object) => Change::Deleted(object.map_or_else(|object| object.key, |object| object.key())),
             Update::Broken(failure) => Change::Broken(failure.into()),
             Update::Resumed => Change::Resumed,
         });
@@ -163,7 +171,9 @@ impl Cluster for KubeCluster {
                 }
                 Update::Applied(stored) => {
                     listed = true;
-                    Some(Some(stored.into()))
+                    let stored =
+                        stored.inspect_err(|odd| tracing::warn!("cannot decode the ConfigMap {key}: {}", odd.cause));
+                    stored.ok().map(|stored| Some(stored.into()))
                 }
                 Update::Listed => (!listed).then_some(None),
                 Update::Deleted(_) => Some(None),
@@ -179,12 +189,12 @@ impl Cluster for KubeCluster {
 
     async fn allows(&self, permission: &Permission) -> Result<bool, ClusterError> {
         let reviews = collection("authorization.k8s.io", "selfsubjectaccessreviews", "");
-        let review: Value = self.create(&reviews, &objects::access_review(permission)).await?;
+        let review: Value = self.connection.call(create(&reviews, &objects::access_review(permission))).await?;
         Ok(review["status"]["allowed"] == true)
     }
 
     async fn node(&self, name: &str) -> Result<Option<wire::Node>, ClusterError> {
-        Ok(self.get(&collection_of(Kind::Node, ""), name).await?)
+        Ok(found(self.connection.call(get(&collection_of(Kind::Node, ""), name)).await)?)
     }
 
     async fn pods_on(&self, node: &str) -> Result<Vec<wire::Pod>, ClusterError> {
@@ -212,8 +222,9 @@ impl Cluster for KubeCluster {
         let delete_options = Some(DeleteParams { grace_period_seconds, ..only(uid) });
         let params = EvictParams { delete_options, ..EvictParams::default() };
         let request = collection_of(Kind::Pod, &pod.namespace).evict(&pod.name, &params);
-        let Err(failure) = found(call::<IgnoredAny>(&self.client, request).await) else { return Ok(()) };
+        let Err(failure) = found(self.connection.call_once::<IgnoredAny>(request).await) else { return Ok(()) };
         match failure.code {
+            _ if failure.retry_after.is_some() => Err(failure.into()),
             // Either may be about a newer pod of the same name. A conflict may also be a race on the budget.
             Some(Failure::CONFLICT | Failure::TOO_MANY_REQUESTS) if self.pod_is_gone(pod, uid).await => Ok(()),
             Some(Failure::TOO_MANY_REQUESTS) => Err(ClusterError::Refused(failure.message)),
@@ -223,7 +234,7 @@ impl Cluster for KubeCluster {
 
     async fn delete_claim(&self, claim: &Key, uid: &str) -> Result<(), ClusterError> {
         let request = collection_of(Kind::Claim, &claim.namespace).delete(&claim.name, &only(uid));
-        match call::<IgnoredAny>(&self.client, request).await {
+        match self.connection.call_once::<IgnoredAny>(request).await {
             // A conflict says that the name now belongs to another claim.
             Ok(_) | Err(Failure { code: Some(Failure::NOT_FOUND | Failure::CONFLICT), .. }) => Ok(()),
             Err(failure) => Err(failure.into()),
@@ -233,12 +244,13 @@ impl Cluster for KubeCluster {
     async fn record(&self, event: &ObjectEvent) -> Result<(), ClusterError> {
         let namespace = if event.object.namespace.is_empty() { "default" } else { &event.object.namespace };
         let object = objects::event(event, &self.event_uid(event).await);
-        self.create::<IgnoredAny>(&collection("", "events", namespace), &object).await?;
+        self.connection.call::<IgnoredAny>(create(&collection("", "events", namespace), &object)).await?;
         Ok(())
     }
 
     async fn config_map(&self, key: &Key) -> Result<Option<ConfigMap>, ClusterError> {
-        Ok(self.get::<Stored>(&config_maps(&key.namespace), &key.name).await?.map(ConfigMap::from))
+        let stored = found(self.connection.call::<Stored>(get(&config_maps(&key.namespace), &key.name)).await)?;
+        Ok(stored.map(ConfigMap::from))
     }
 
     async fn merge_config_map(&self, key: &Key, changes: &ConfigMap) -> Result<(), ClusterError> {
@@ -250,7 +262,8 @@ impl Cluster for KubeCluster {
     }
 
     async fn lease(&self, key: &Key) -> Result<Option<Lease>, ClusterError> {
-        Ok(self.get(&leases(&key.namespace), &key.name).await?.map(|object| self.remember_lease(key, object)))
+        let stored = found(self.lease_connection.call(get(&leases(&key.namespace), &key.name)).await)?;
+        Ok(stored.map(|object| self.remember_lease(key, object)))
     }
 
     async fn put_lease(&self, key: &Key, lease: &Lease) -> Result<Lease, ClusterError> {
@@ -258,8 +271,25 @@ impl Cluster for KubeCluster {
         let seen = seen.filter(|seen| objects::read_lease(seen).version == lease.version);
         let mut object = seen.unwrap_or_else(|| objects::blank("coordination.k8s.io/v1", "Lease", key));
         objects::write_lease(&mut object, lease);
-        Ok(self.remember_lease(key, self.put(&leases(&key.namespace), &key.name, &object).await?))
+        let stored = self.lease_connection.call(put(&leases(&key.namespace), &key.name, &object)).await?;
+        Ok(self.remember_lease(key, stored))
     }
+}
+
+fn get(collection: &Request, name: &str) -> Built {
+    collection.get(name, &GetParams::default())
+}
+
+fn create(collection: &Request, object: &Value) -> Built {
+    collection.create(&PostParams::default(), object.to_string().into())
+}
+
+/// Replaces the version that the object names, or creates it if it names none.
+fn put(collection: &Request, name: &str, object: &Value) -> Built {
+    if object["metadata"]["resourceVersion"].is_null() {
+        return create(collection, object);
+    }
+    collection.replace(name, &PostParams::default(), object.to_string().into())
 }
 
 fn config_maps(namespace: &str) -> Request {

@@ -16,8 +16,8 @@ use super::KubeCluster;
 /// Longer than any test.
 pub const FOR_EVER: Duration = Duration::from_hours(1000);
 
-/// A status, and the parts of a body, each after a pause.
-pub struct Reply(u16, Vec<(Duration, String)>);
+/// A status, the parts of a body, each after a pause, and the seconds of any `Retry-After`.
+pub struct Reply(u16, Vec<(Duration, String)>, Option<u32>);
 
 impl Reply {
     pub fn ok(object: Value) -> Self {
@@ -25,11 +25,21 @@ impl Reply {
     }
 
     pub fn error(code: u16) -> Self {
-        Self(code, Self::ok(status(code)).1)
+        Self(code, Self::ok(status(code)).1, None)
+    }
+
+    /// A 429 with this body.
+    pub fn too_many(seconds: u32, body: &str) -> Self {
+        Self(429, Vec::new(), Some(seconds)).then_text(Duration::ZERO, body)
+    }
+
+    /// What API Priority and Fairness answers.
+    pub fn throttled(seconds: u32) -> Self {
+        Self::too_many(seconds, "Too many requests, please try again later.")
     }
 
     pub fn stream() -> Self {
-        Self(200, Vec::new())
+        Self(200, Vec::new(), None)
     }
 
     pub fn then(self, seconds: u64, line: Value) -> Self {
@@ -69,7 +79,8 @@ pub fn serve(replies: impl IntoIterator<Item = Reply>) -> (KubeCluster, Requests
     let (mut replies, requests) = (Vec::from_iter(replies).into_iter(), Requests::default());
     let record = requests.clone();
     let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        let (Reply(code, parts), record) = (replies.next().unwrap_or(Reply::stream().then_silence()), record.clone());
+        let (Reply(code, parts, retry_after), record) =
+            (replies.next().unwrap_or(Reply::stream().then_silence()), record.clone());
         async move {
             let line = format!("{} {}", request.method(), request.uri());
             let body = serde_json::from_slice(&request.into_body().collect_bytes().await.unwrap()).unwrap_or_default();
@@ -78,7 +89,11 @@ pub fn serve(replies: impl IntoIterator<Item = Reply>) -> (KubeCluster, Requests
                 sleep(pause).await;
                 Ok::<_, Infallible>(Frame::data(Bytes::from(text)))
             });
-            http::Response::builder().status(code).body(StreamBody::new(frames.boxed()))
+            let response = http::Response::builder().status(code);
+            retry_after
+                .into_iter()
+                .fold(response, |response, seconds| response.header("retry-after", seconds))
+                .body(StreamBody::new(frames.boxed()))
         }
     });
     (KubeCluster::new(kube::Client::new(service, "default")), requests)

@@ -23,6 +23,7 @@ fn event(change: &str, object: Value) -> Value {
 async fn changes(cluster: &KubeCluster, kind: Kind, seconds: u64) -> Vec<String> {
     let words = cluster.watch(kind).map(|change| match change {
         Change::Applied(object) => format!("+{}", object.key()),
+        Change::Unreadable(object) => format!("?{} on {}", object.key, object.node.unwrap_or_default()),
         Change::Deleted(key) => format!("-{key}"),
         Change::Broken(error) => error.to_string(),
         other => format!("{other:?}"),
@@ -77,13 +78,84 @@ async fn an_event_that_is_cut_short_is_fetched_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_object_that_cannot_be_decoded_keeps_the_view_stale() {
-    let odd = json!({"metadata": {"name": "odd"}, "spec": {"unschedulable": "perhaps"}});
-    let relist = Reply::ok(json!({"metadata": {}, "items": [odd]}));
-    let (cluster, _) = serve([list("5", &[]), Reply::ok(event("ADDED", odd)), relist]);
+async fn an_object_that_cannot_be_decoded_is_set_aside_and_the_watch_goes_on() {
+    for oddity in [json!({"priority": "high"}), json!({"containers": [{"args": ["x".repeat(list::LARGEST_OBJECT)]}]})] {
+        let odd = |version| {
+            let mut pod =
+                json!({"metadata": {"namespace": "shop", "name": "odd", "resourceVersion": version}, "spec": oddity});
+            pod["spec"]["nodeName"] = json!("a");
+            pod
+        };
+        let listing =
+            || Reply::ok(json!({"metadata": {"resourceVersion": "5"}, "items": [odd("1"), object("b", "2")]}));
+        let watch = Reply::stream().then(1, event("MODIFIED", odd("6"))).then(1, event("ADDED", object("c", "7")));
+        let (cluster, requests) = serve([listing(), watch.then(1, event("DELETED", odd("8")))]);
+        let expected = ["Listing", "?shop/odd on a", "+b", "Listed", "?shop/odd on a", "+c", "-shop/odd"];
+        assert_eq!(changes(&cluster, Kind::Pod, 10).await, expected);
+        assert!(requests.lines()[2].ends_with("resourceVersion=8"), "{:?}", requests.lines());
+
+        let error = serve([listing()]).0.pods_on("a").await.unwrap_err().to_string();
+        assert!(error.starts_with("cannot decode shop/odd: "), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_cannot_be_decoded_is_named() {
+    let (cluster, _) = serve([Reply::ok(json!({"metadata": {"name": "odd"}, "spec": {"unschedulable": "perhaps"}}))]);
+    assert!(cluster.node("odd").await.unwrap_err().to_string().contains("nodes/odd"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_names_no_object_takes_a_listing() {
+    let (cluster, _) = serve([list("5", &[]), Reply::ok(event("ADDED", json!({"spec": 7}))), list("6", &[])]);
     let seen = changes(&cluster, Kind::Node, 10).await;
-    let starts = ["Listing", "Listed", "cannot decode odd: ", "Listing", "cannot decode odd: ", "Listing"];
-    assert!(seen.len() == 6 && seen.iter().zip(starts).all(|(seen, start)| seen.starts_with(start)), "{seen:?}");
+    assert!(
+        seen[2].starts_with("cannot decode the API server's reply") && seen[3..] == ["Listing", "Listed"],
+        "{seen:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttled_calls_are_repeated_after_retry_after_within_their_deadline() {
+    let node = || Reply::ok(object("a", "1"));
+    let script =
+        [Reply::throttled(3), Reply::error(429), list("1", &["a"]), node(), Reply::throttled(2), node(), node()];
+    let ((cluster, requests), began) = (serve(script), Instant::now());
+    assert_eq!(cluster.pods_on("a").await.map(|pods| pods.len()), Ok(1));
+    assert_eq!(began.elapsed().as_secs(), 3 + 1);
+    assert_eq!(cluster.edit_node("a", &NodeEdit::MarkUnneeded(jiff::Timestamp::UNIX_EPOCH)).await, Ok(()));
+    assert_eq!((began.elapsed().as_secs(), requests.lines().len()), (4 + 2, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_lease_goes_out_before_retry_after_has_passed() {
+    let (cluster, requests) = serve([Reply::throttled(60), Reply::error(404), list("1", &[])]);
+    let key = Key::from("default/a");
+    assert!(matches!(cluster.evict(&key, "a", None).await, Err(ClusterError::Failed(_))));
+    assert!(cluster.evict(&key, "a", None).await.is_err() && cluster.delete_claim(&key, "a").await.is_err());
+    assert!(cluster.node("a").await.is_err() && cluster.merge_config_map(&key, &ConfigMap::default()).await.is_err());
+    assert_eq!(cluster.lease(&key).await, Ok(None));
+    assert_eq!(changes(&cluster, Kind::Node, 59).await, ["Listing", "the API server has asked us to wait"]);
+    assert_eq!(requests.lines().len(), 2);
+    assert_eq!(changes(&cluster, Kind::Node, 2).await, ["Listing", "Listed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_throttled_in_its_stream_waits_as_asked() {
+    let mut throttled = status(429);
+    throttled["details"] = json!({"retryAfterSeconds": 30});
+    let (cluster, requests) = serve([list("5", &[]), Reply::ok(event("ERROR", throttled))]);
+    assert_eq!(changes(&cluster, Kind::Node, 29).await, ["Listing", "Listed", "error 429"]);
+    assert_eq!(requests.lines().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budgets_refusal_holds_back_no_other_request() {
+    let mut refusal = status(429);
+    refusal["details"] = json!({"retryAfterSeconds": 10, "causes": [{"reason": "DisruptionBudget", "message": "web"}]});
+    let ((cluster, _), began) = (serve([Reply::too_many(10, &refusal.to_string()), list("1", &["a"])]), Instant::now());
+    assert_eq!(cluster.evict(&"default/a".into(), "a", None).await, Err(ClusterError::Refused("error 429 web".into())));
+    assert_eq!(began.elapsed(), Duration::ZERO);
 }
 
 #[tokio::test(start_paused = true)]

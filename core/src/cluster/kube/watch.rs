@@ -8,12 +8,13 @@ use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, FutureExt, Stream};
 use kube::api::WatchParams;
 use kube::core::Status;
 use serde::Deserialize;
-use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess};
+use serde::de::{self, IgnoredAny, MapAccess};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::http::{DEADLINE, Failure, open};
-use super::list::{Collect, Decoder, LARGEST_OBJECT, Query, undecodable};
+use super::http::{DEADLINE, Failure, within};
+use super::list::{Collect, Decoded, Decoder, LARGEST_OBJECT, Query, too_large};
+use super::outline::{Outline, Undecodable};
 
 /// The API server is asked to end each watch after this long. Bookmarks are not promised, but that end is, so a
 /// connection that stays silent beyond it is dead.
@@ -35,8 +36,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 pub(super) enum Update<T> {
     Listing,
     Listed,
-    Applied(T),
-    Deleted(T),
+    Applied(Decoded<T>),
+    Deleted(Decoded<T>),
     Broken(Failure),
     Resumed,
 }
@@ -69,8 +70,9 @@ impl<T> Out<T> {
 }
 
 impl<T: Send> Collect<T> for Out<T> {
-    async fn collect(&mut self, item: T) {
+    async fn collect(&mut self, item: Decoded<T>) -> Result<(), Failure> {
         self.send(Update::Applied(item)).await;
+        Ok(())
     }
 }
 
@@ -104,6 +106,7 @@ impl<D: Decoder<Item: Versioned>> Follower<D> {
                 self.out.send(Update::Broken(failure)).await;
             }
             sleep(pauses.next().unwrap_or(DEADLINE)).await;
+            self.query.connection.turn().await;
         }
     }
 
@@ -123,7 +126,7 @@ impl<D: Decoder<Item: Versioned>> Follower<D> {
             // A host's client may ask for compression, which holds events back.
             request.headers_mut().insert(http::header::ACCEPT_ENCODING, http::HeaderValue::from_static("identity"));
         }
-        let mut body = open(&self.query.client, request, DEADLINE).await?;
+        let mut body = self.query.connection.open(request, DEADLINE).await?;
         let (opened, mut line) = (Instant::now(), Vec::new());
         loop {
             let catching_up = self.broken.is_some();
@@ -140,7 +143,8 @@ impl<D: Decoder<Item: Versioned>> Follower<D> {
                             Ok(())
                         };
                     }
-                    self.apply(&line).await?;
+                    let (change, object) = self.decode(&mut body, &mut line).await?;
+                    self.apply(change, object).await;
                     line.clear();
                     false
                 }
@@ -154,51 +158,61 @@ impl<D: Decoder<Item: Versioned>> Follower<D> {
         }
     }
 
-    async fn apply(&mut self, line: &[u8]) -> Result<(), Failure> {
+    /// Decodes the event that `line` holds or, if it is too large to hold, begins.
+    async fn decode(
+        &mut self,
+        body: &mut (impl AsyncBufRead + Unpin),
+        line: &mut Vec<u8>,
+    ) -> Result<(EventType, Decoded<D::Item>), Failure> {
         let event =
             de::Deserializer::deserialize_map(&mut serde_json::Deserializer::from_slice(line), Events(self.decoder));
-        let (change, object) = match event {
-            Ok(event) => event,
-            Err(error) => return Err(self.explain(line, &error)),
+        let mut cause = match event {
+            Ok((change, object)) => return Ok((change, Ok(object))),
+            Err(error) => error.to_string(),
         };
-        if !object.version().is_empty() {
-            self.version = Some(object.version().to_owned());
+        let mut outline = Outline::of_event();
+        outline.feed(line);
+        while !line.ends_with(b"\n") {
+            if line.len() < LARGEST_OBJECT {
+                return Err(Failure::new("the watch was cut short"));
+            }
+            line.clear();
+            within(DEADLINE, async { Ok(read_line(body, line).await?) }).await?;
+            outline.feed(line);
+            cause = too_large();
+        }
+        let event = outline.finish();
+        let failure = match (EventType::deserialize(&event["type"]), Undecodable::new(&event["object"], &cause)) {
+            (Ok(change), Ok(object)) => return Ok((change, Err(object))),
+            (_, object) => match Status::deserialize(&event["object"]) {
+                Ok(status) if status.code != 0 => Failure::refusal(status, None),
+                _ => object.map_or_else(|failure| failure, Failure::from),
+            },
+        };
+        // After anything but throttling we cannot tell what was missed, so it takes a listing.
+        self.query.connection.heed(&failure);
+        if failure.code != Some(Failure::TOO_MANY_REQUESTS) {
+            self.version = None;
+        }
+        Err(failure)
+    }
+
+    async fn apply(&mut self, change: EventType, object: Decoded<D::Item>) {
+        let version = object.as_ref().map_or_else(|undecodable| undecodable.version.as_str(), Versioned::version);
+        if !version.is_empty() {
+            self.version = Some(version.to_owned());
         }
         match change {
             EventType::Added | EventType::Modified => self.out.send(Update::Applied(object)).await,
             EventType::Deleted => self.out.send(Update::Deleted(object)).await,
             EventType::Bookmark => {}
         }
-        Ok(())
-    }
-
-    /// Says what is wrong with a line that is no change to an object, and arranges a listing if one is needed.
-    fn explain(&mut self, line: &[u8], error: &serde_json::Error) -> Failure {
-        if !line.ends_with(b"\n") && line.len() < LARGEST_OBJECT {
-            return Failure::new("the watch was cut short");
-        }
-        let failure = match object_in::<Status>(line) {
-            Some(status) if status.code != 0 => status.into(),
-            _ => undecodable(object_in(line), error),
-        };
-        if failure.code != Some(Failure::TOO_MANY_REQUESTS) {
-            self.version = None;
-        }
-        failure
     }
 }
 
 /// Reads on to the end of the line. If cancelled, it leaves in `line` what it has read.
 async fn read_line(body: &mut (impl AsyncBufRead + Unpin), line: &mut Vec<u8>) -> std::io::Result<usize> {
     body.take(LARGEST_OBJECT.saturating_sub(line.len()) as u64).read_until(b'\n', line).await
-}
-
-fn object_in<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    #[derive(Deserialize)]
-    struct Event<T> {
-        object: T,
-    }
-    serde_json::from_slice::<Event<T>>(line).ok().map(|event| event.object)
 }
 
 /// `ERROR` is left out, so that it fails to decode whatever its object looks like.
