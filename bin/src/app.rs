@@ -16,7 +16,7 @@ use tidewater_provider::Provider;
 use crate::commands::CommandLine;
 use crate::configuration::{Configuration, Log, Sources};
 use crate::flags::Flags;
-use crate::logging;
+use crate::logging::{self, OneLine};
 use crate::providers::Registry;
 
 /// The `tidewater` program, with all its commands and flags.
@@ -81,6 +81,7 @@ impl App {
 
     /// The same with these arguments, which do not include the program's name.
     pub fn run_with(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+        crate::tls::install();
         let (error, code) = match read_arguments(arguments) {
             Ok(CommandLine { command, flags }) => match command.run(&Context { app: self, flags }) {
                 Ok(()) => return ExitCode::SUCCESS,
@@ -95,7 +96,8 @@ impl App {
         if logging::is_json() {
             tracing::error!("{error:#}");
         } else {
-            let _ = writeln!(std::io::stderr(), "error: {}", format!("{error:#}").replace('\n', "\n       "));
+            let lines: Vec<_> = format!("{error:#}").lines().map(|line| OneLine(line).to_string()).collect();
+            let _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n       "));
         }
         code
     }

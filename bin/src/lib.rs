@@ -12,6 +12,7 @@ mod flags;
 mod http;
 mod logging;
 mod providers;
+mod tls;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;

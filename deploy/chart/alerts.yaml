@@ -64,3 +64,39 @@ groups:
         annotations:
           summary: "The project of provider {{ $labels.provider }} has {{ $value }} API requests left."
           description: The CSI driver and the cloud controller share that budget. Find which of them spends it.
+      - alert: TidewaterCannotReachItsCloud
+        # Instances are listed every few minutes at least, so this needs no pending pod.
+        expr: tidewater_notices{kind="provider_unavailable"} > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: A provider's instances cannot be listed, so its groups neither grow nor shrink.
+          description: Run `tidewater check`. The token may have been revoked.
+      - alert: TidewaterHasAStrayInstance
+        expr: tidewater_notices{kind="stray_instance"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} instances are paid for that Tidewater will not remove."
+          description: "`tidewater plan` names each, and `tidewater explain node NAME` says what would release it."
+      - alert: TidewaterPodStaysPending
+        expr: tidewater_notices{kind="pod_stays_pending"} > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A pod seems to fit a working node, and the scheduler does not put it there.
+          description: The PodStaysPending event names it. Compare `tidewater explain pod NAME` with its FailedScheduling event.
+      - alert: TidewaterCannotReadAnObject
+        expr: tidewater_notices{kind="unreadable_object"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: An object in the cluster cannot be decoded, and is set aside.
+          description: The UnreadableObject event names it and the cause.
+      - alert: TidewaterRegretsADisruption
+        # A first hold may be over within minutes, so the alert outlasts it.
+        expr: max_over_time(tidewater_notices{kind="disruption_regretted"}[30m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Pods were moved in vain, so their workloads are left alone for a while.
+          description: The DisruptionRegretted event names them and what went wrong.

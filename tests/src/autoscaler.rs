@@ -130,6 +130,11 @@ impl Autoscaler {
         self.await_exit()
     }
 
+    /// Sends SIGHUP, as a config reloader does.
+    pub fn hang_up(&self) {
+        self.0.process.borrow_mut().signal("HUP");
+    }
+
     /// Waits for it to end by itself.
     #[track_caller]
     pub fn await_exit(&self) -> ExitStatus {

@@ -32,6 +32,8 @@ pub enum Source {
     Conda(&'static [&'static str]),
     /// These PyPI requirements, in a virtual environment. `PATH` is not searched, as its `python` would lack them.
     Pip(&'static [&'static str]),
+    /// The first of these packages that apt has, unpacked into the cache. That needs no root and starts no service.
+    Apt(&'static [&'static str]),
     /// The system's package manager, which tests do not run. The text tells the user what to install.
     System(&'static str),
 }
@@ -83,9 +85,10 @@ impl Tool {
         }
         let path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
         match (self.source, self.find_in(&path)) {
-            (Source::Conda(_) | Source::System(_), Ok(programs)) => Ok(programs),
+            (Source::Conda(_) | Source::Apt(_) | Source::System(_), Ok(programs)) => Ok(programs),
             (Source::System(advice), Err(missing)) => bail!("{missing} on PATH: {advice}, or set {}", self.variable),
             (Source::Conda(packages), Err(_)) => self.cached(packages, install_conda),
+            (Source::Apt(packages), Err(_)) => self.cached(packages, unpack_apt),
             (Source::Pip(requirements), _) => self.cached(requirements, install_pip),
         }
     }
@@ -129,6 +132,22 @@ fn cache_folder() -> Result<PathBuf> {
 fn install_conda(prefix: &Path, packages: &[&str]) -> Result<()> {
     let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
     run(Command::new("micromamba").args(options).arg(prefix).args(packages))
+}
+
+fn unpack_apt(prefix: &Path, packages: &[&str]) -> Result<()> {
+    // The system's own package lists may be absent or stale, and only root may renew them.
+    let work = tempfile::tempdir()?;
+    fs::create_dir(work.path().join("partial"))?;
+    let apt = |words: &[&str]| {
+        let folders = ["Dir::State::Lists", "Dir::Cache"].map(|option| format!("-o{option}={}", work.path().display()));
+        run(Command::new("apt-get").current_dir(work.path()).args(folders).args(words))
+    };
+    apt(&["update"])?;
+    ensure!(packages.iter().any(|package| apt(&["download", package]).is_ok()), "apt has none of {packages:?}");
+    let mut files = fs::read_dir(work.path())?.flatten().map(|entry| entry.path());
+    let archive = files.find(|path| path.extension().is_some_and(|it| it == "deb")).context("apt fetched nothing")?;
+    run(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))?;
+    Ok(std::os::unix::fs::symlink("usr/bin", prefix.join("bin"))?)
 }
 
 fn install_pip(prefix: &Path, requirements: &[&str]) -> Result<()> {

@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use futures::future::join_all;
+use tidewater_core::cluster::Scope;
 use tidewater_core::permissions;
+use tidewater_provider::{Instance, InstanceState, Owner};
+use tidewater_sim::Key;
+use tidewater_sim::wire::Kind;
 
 use crate::Context;
 use crate::configuration::{Configuration, NO_PROVIDER, ProviderSection};
-use crate::logging::Detail;
+use crate::logging::{Detail, OneLine};
 
 /// How long one provider's check may take.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -29,7 +33,9 @@ pub fn run(context: &Context) -> anyhow::Result<()> {
         problems.push(NO_PROVIDER.to_owned());
     }
     let (cluster, providers) = crate::block_on(async {
-        Ok(tokio::join!(check_cluster(&configuration), join_all(configuration.providers.iter().map(check_provider))))
+        let identity = cluster_identity(&configuration).await;
+        let providers = configuration.providers.iter().map(|section| check_provider(section, identity.as_deref()));
+        Ok(tokio::join!(check_cluster(&configuration), join_all(providers)))
     })?;
     problems.extend(shared_names(&providers));
     let settings = Findings { problems, warnings: configuration.warnings, ..Findings::about("settings") };
@@ -56,21 +62,52 @@ async fn check_cluster(configuration: &Configuration) -> Findings {
     findings
 }
 
-async fn check_provider(section: &ProviderSection) -> Findings {
+/// What this cluster's instances are marked with. If the cluster cannot be read, [`check_cluster`] says why.
+async fn cluster_identity(configuration: &Configuration) -> Option<String> {
+    if let Some(identity) = &configuration.settings.cluster_id {
+        return Some(identity.clone());
+    }
+    let named = Scope::Named(Key::new("", "kube-system"));
+    let namespaces = configuration.cluster().await.ok()?.list(Kind::Namespace, &named).await.ok()?;
+    namespaces.first().map(|namespace| namespace.meta().uid.to_string())
+}
+
+async fn check_provider(section: &ProviderSection, identity: Option<&str>) -> Findings {
     let mut findings = Findings::about(&section.title());
     let checked = async {
         let provider = section.connect_untitled()?;
-        let asking = async { (provider.check().await, provider.groups().await) };
+        let asking = async { (provider.check().await, provider.groups().await, provider.inventory().await) };
         tokio::time::timeout(PATIENCE, asking).await.ok().context("its cloud does not answer")
     };
     match checked.await {
-        Ok((problems, groups)) => {
+        Ok((problems, groups, inventory)) => {
             findings.problems = problems;
+            // Without its groups, every instance would look like a stray.
+            let instances = inventory.ok().filter(|_| groups.is_ok()).unwrap_or_default().instances;
             findings.groups = groups.into_iter().flatten().map(|group| group.name).collect();
+            let is_ours =
+                |instance: &&Instance| matches!(&instance.owner, Owner::Cluster(id) if Some(&**id) == identity);
+            findings.warnings = instances.iter().filter(is_ours).filter_map(|it| stray(it, &findings.groups)).collect();
         }
         Err(error) => findings.fail(&error),
     }
     findings
+}
+
+/// The warning for an instance of this cluster, if its group has left the settings.
+fn stray(Instance { name, group, state, price, .. }: &Instance, groups: &[String]) -> Option<String> {
+    (!groups.contains(group) && *state != InstanceState::Terminating).then(|| {
+        let price = price.as_ref().map(|price| format!(" and costs {:.2} {} a month", price.monthly, price.currency));
+        let why = if group.is_empty() {
+            "it names no group".to_owned()
+        } else {
+            format!("its group {group:?} has left the settings")
+        };
+        format!(
+            "{name} is this cluster's{}, but {why}: put it back in a group, or drain and delete it",
+            price.unwrap_or_default()
+        )
+    })
 }
 
 /// A group's name must be unique among all providers.
@@ -94,8 +131,8 @@ impl Findings {
     fn report(&self) -> String {
         let verdict = if self.problems.is_empty() { "ok" } else { "FAILED" };
         let groups = if self.groups.is_empty() { String::new() } else { format!(" ({})", self.groups.join(", ")) };
-        let problems = self.problems.iter().map(|problem| format!("  problem: {problem}\n"));
-        let warnings = self.warnings.iter().map(|warning| format!("  warning: {warning}\n"));
+        let problems = self.problems.iter().map(|problem| format!("  problem: {}\n", OneLine(problem)));
+        let warnings = self.warnings.iter().map(|warning| format!("  warning: {}\n", OneLine(warning)));
         format!("{}{groups}: {verdict}\n{}", self.subject, problems.chain(warnings).collect::<String>())
     }
 }

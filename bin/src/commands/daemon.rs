@@ -32,6 +32,7 @@ pub fn run(context: &Context) -> anyhow::Result<()> {
 
 async fn scale(configuration: &Configuration, context: &Context) -> anyhow::Result<()> {
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
+    survive_hangups().context("cannot listen for signals")?;
     let builder = builder(configuration, context).await?;
     let probes = Arc::new(Probes::new(configuration.settings.health.max_startup_time));
     if let Some(listener) = listen(&configuration.process.address).await.context("--address")? {
@@ -86,6 +87,17 @@ async fn dashboard_listener(address: Option<&Address>) -> anyhow::Result<Option<
         tracing::warn!("no dashboard: cannot listen on {host}:{port} ({error}); give --dashboard-address");
     });
     Ok(listener.ok())
+}
+
+/// Config reloaders send SIGHUP. Left to its default, it would end the process with its Lease held.
+fn survive_hangups() -> std::io::Result<()> {
+    let mut hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            tracing::warn!("SIGHUP changes nothing: settings are read at the start, so restart to apply new ones");
+        }
+    });
+    Ok(())
 }
 
 /// SIGTERM, from kubelet, and SIGINT, from a terminal.

@@ -17,7 +17,7 @@ pub use process::{Address, Kubernetes, Log, LogFormat, Process};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tidewater_core::Settings;
-use tidewater_core::cluster::{self, Cluster, KubeCluster};
+use tidewater_core::cluster::{Cluster, KubeCluster};
 use tidewater_provider::Provider;
 
 use crate::flags::Flags;
@@ -101,8 +101,7 @@ impl Configuration {
 
     /// A client for the cluster. Its connections run on the calling runtime.
     pub async fn cluster(&self) -> anyhow::Result<Arc<dyn Cluster>> {
-        let client = cluster::client(self.kube_config().await?).context("cannot make a Kubernetes client")?;
-        Ok(Arc::new(KubeCluster::new(client)))
+        Ok(Arc::new(KubeCluster::connect(self.kube_config().await?).context("cannot make a Kubernetes client")?))
     }
 
     /// The Kubernetes client's configuration.

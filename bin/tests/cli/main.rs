@@ -2,6 +2,7 @@
 
 mod demo;
 mod flags;
+mod kubeconfig;
 mod manual;
 mod plan;
 mod settings_file;

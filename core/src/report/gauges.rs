@@ -182,6 +182,9 @@ impl Sheet<'_> {
             ["group", "offering", "cause"],
             held,
         )?;
+        let strays = plan.nodes.iter().filter_map(|node| Some(([&*node.name, stray_cause(node)?], 1)));
+        let help = "An instance that is paid for and left to the operator.";
+        self.family("tidewater_stray_instance", help, ["name", "cause"], strays.collect::<BTreeMap<_, _>>())?;
         let kinds: Vec<_> = plan.notices.iter().filter_map(|notice| serde_json::to_value(notice.kind).ok()).collect();
         let notices = tally(kinds.iter().filter_map(|kind| Some((kind.as_str()?, 1))));
         self.family("tidewater_notices", "What the operator should know, by kind.", ["kind"], notices)
@@ -236,6 +239,16 @@ fn halt_name(halt: &Halt) -> &'static str {
         Halt::StaleView { .. } => "stale_view",
         Halt::Unhealthy { .. } => "unhealthy",
         Halt::NoReadyNode => "no_ready_node",
+    }
+}
+
+/// Why an instance that is ours is neither used nor deleted.
+fn stray_cause(node: &NodeReport) -> Option<&'static str> {
+    match node.fate {
+        Fate::Kept(Keep::GroupGone) => Some("group_gone"),
+        Fate::Kept(Keep::MayHoldData) => Some("may_hold_data"),
+        Fate::Kept(Keep::UnprovenGroup) => Some("unproven_group"),
+        _ => None,
     }
 }
 

@@ -42,8 +42,8 @@ pub(super) struct Stamper {
 }
 
 impl Stamper {
-    /// The changes that put this status in the ConfigMap.
-    pub fn stamp(&mut self, status: &Status, now: Timestamp) -> ConfigMap {
+    /// The changes that put this status in the ConfigMap. Groups are left out if it would take more than `room` bytes.
+    pub fn stamp(&mut self, status: &Status, now: Timestamp, room: usize) -> ConfigMap {
         let time = now.strftime("%Y-%m-%d %H:%M:%S%.f +0000 UTC").to_string();
         let mut document = json!({"time": time, "autoscalerStatus": "Running"});
         if let Some(message) = &status.message {
@@ -60,9 +60,7 @@ impl Stamper {
                 document["clusterWide"] = section;
             }
         }
-        document["nodeGroups"] = groups.into();
-        document.sort_all_objects();
-        let text = serde_saphyr::to_string(&document).unwrap_or_else(|_| document.to_string());
+        let text = fit(document, groups, room);
         ConfigMap { annotations: [(LAST_UPDATED.into(), time)].into(), data: [(STATUS_KEY.into(), text)].into() }
     }
 
@@ -77,6 +75,25 @@ impl Stamper {
             (name, condition)
         });
         stamped.collect()
+    }
+}
+
+/// The document with as many of its groups as there is room for. Those with nothing to tell are left out first.
+fn fit(mut document: Value, mut groups: Vec<Value>, room: usize) -> String {
+    let (all, message) =
+        (groups.len(), document.get("message").and_then(Value::as_str).map(|text| format!("{text}; ")));
+    loop {
+        document["nodeGroups"] = groups.clone().into();
+        document.sort_all_objects();
+        let text = serde_saphyr::to_string(&document).unwrap_or_else(|_| document.to_string());
+        if text.len() <= room || groups.is_empty() {
+            return text;
+        }
+        groups
+            .sort_by_key(|group| group["scaleUp"]["status"] == "NoActivity" && group["health"]["status"] == "Healthy");
+        groups.truncate(groups.len() * room / text.len());
+        let (before, left_out) = (message.as_deref().unwrap_or_default(), all - groups.len());
+        document["message"] = json!(format!("{before}{left_out} of {all} groups are left out, to fit a ConfigMap"));
     }
 }
 

@@ -22,6 +22,10 @@ const HEARTBEAT: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(10);
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
+/// In bytes: a ConfigMap's 1 MiB, less room for keys that others add.
+const CAPACITY: usize = 1_000_000;
+/// What is left for the status however large the state is: enough for its part on the whole cluster.
+const LEAST_STATUS_ROOM: usize = 10_000;
 
 #[derive(Clone, Default)]
 struct Latest {
@@ -115,9 +119,16 @@ impl Writer {
             return Ok(due);
         }
         let ReporterSetup { cluster, settings, clock, .. } = &self.setup;
-        let stamped = status.as_ref().map(|status| self.stamper.stamp(status, clock.now()));
+        let stored = if state.len() <= CAPACITY - LEAST_STATUS_ROOM {
+            state.clone()
+        } else {
+            // Left in place, older state would pass for current after a restart.
+            tracing::warn!("the state has {} bytes and does not fit a ConfigMap, so a restart loses it", state.len());
+            Memory::lost(clock.now()).to_stored()
+        };
+        let stamped = status.as_ref().map(|status| self.stamper.stamp(status, clock.now(), CAPACITY - stored.len()));
         let mut changes: ConfigMap = stamped.unwrap_or_default();
-        changes.data.insert(STATE_KEY.to_owned(), state.clone());
+        changes.data.insert(STATE_KEY.to_owned(), stored);
         // A write that fails may still have had its effect.
         self.written = None;
         let key = Key::new(settings.namespace.as_str(), settings.reporting.status_name.as_str());

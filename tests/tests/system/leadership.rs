@@ -56,6 +56,16 @@ fn sigterm_hands_over_at_once() {
 }
 
 #[test]
+fn sighup_leaves_the_leader_at_work() {
+    let Some(scene) = scene([workers()]) else { return };
+    let leader = replica(&scene, &LONG_LEASE);
+    leader.hang_up();
+    scene.until("it says that nothing changes", || leader.log().contains("SIGHUP"));
+    scene.deploy(Pod::big("web"), 1);
+    scene.await_running();
+}
+
+#[test]
 fn sigterm_undoes_a_removal_that_has_evicted_nothing() {
     let Some(scene) = scene([workers()]) else { return };
     scene.server("workers", "idle");

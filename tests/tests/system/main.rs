@@ -4,11 +4,13 @@
 
 mod clouds;
 mod commands;
+mod data_safety;
 mod deploy;
 mod faults;
 mod founding;
 mod harness;
 mod installers;
+mod isolation;
 mod kube_cluster;
 mod leadership;
 mod permissions;

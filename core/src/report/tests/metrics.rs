@@ -22,7 +22,9 @@ async fn a_busy_day(bench: &Bench) {
         bench.happen(Happening::LaunchFailed { group: group(), offering: offering(), count: 1, error, sent }).await;
     }
     bench.happen(Happening::Removed { removal: removal() }).await;
-    bench.plan(&Plan { nodes: keeping(Keep::Annotated).nodes, ..buying(3) }).await;
+    bench
+        .plan(&Plan { nodes: [Keep::Annotated, Keep::GroupGone].map(|keep| keeping(keep).nodes).concat(), ..buying(3) })
+        .await;
 }
 
 #[test]
@@ -36,6 +38,7 @@ fn counters_follow_happenings_and_gauges_the_latest_plan() {
             metrics,
             &[
                 "cluster_autoscaler_scaled_up_nodes_total 2",
+                "tidewater_stray_instance{name=\"old\",cause=\"group_gone\"} 1",
                 "cluster_autoscaler_scaled_down_nodes_total{reason=\"empty\"} 1",
                 "cluster_autoscaler_failed_scale_ups_total{reason=\"cloudProviderError\"} 1",
                 "cluster_autoscaler_nodes_count{state=\"ready\"} 1",

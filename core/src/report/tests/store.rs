@@ -71,6 +71,29 @@ fn the_status_is_written_when_it_changes_and_otherwise_once_a_minute() {
 }
 
 #[test]
+fn the_status_gives_way_to_the_state_and_both_fit_a_config_map() {
+    Bench::run(Settings::default(), async |bench| {
+        let mut writes = writes(&bench);
+        let mut plan = quiet();
+        let group = plan.groups.remove(0);
+        plan.groups.extend((0..1500).map(|number| GroupReport { name: format!("pool-{number:04}"), ..group.clone() }));
+        plan.groups[1499].offerings[0].hold = Some(Hold { cause: HoldCause::Quota, message: "no".into(), until: None });
+        bench.plan(&plan).await;
+        for (name_length, fits) in [(500_000, true), (2_000_000, false)] {
+            let mut memory = Memory::default();
+            memory.group(&"x".repeat(name_length));
+            bench.reporter.do_send(Remember(Arc::new(memory.clone())));
+            pass(1.0).await;
+            let written = writes().pop().unwrap();
+            assert!(written.data.values().map(String::len).sum::<usize>() < 1 << 20);
+            let stored = Memory::from_stored(&written.data[STATE_KEY]).unwrap();
+            assert_eq!((stored.groups == memory.groups, stored.lost_at.is_none()), (fits, fits));
+            assert!(written.data["status"].contains("pool-1499") && written.data["status"].contains("are left out"));
+        }
+    });
+}
+
+#[test]
 fn changes_to_the_memory_are_gathered_and_written_promptly() {
     Bench::run(Settings::default(), async |bench| {
         let mut states = {
