@@ -12,6 +12,7 @@ use crate::{Key, human_amount};
 
 /// The scheduler plugin that a rejection belongs to, in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Filter {
     /// No plugin: the simulator cannot tell.
     Unmodelled,
@@ -48,6 +49,7 @@ pub enum Filter {
 /// Why a pod does not fit a node. The text continues a sentence about the pod.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Error)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[non_exhaustive]
 pub enum Rejection {
     /// The pod depends on something that is not modelled, so no verdict would be trustworthy.
     #[error("{0}")]
@@ -194,6 +196,7 @@ pub enum Rejection {
 /// What the simulator does not model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Error)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Unmodelled {
     /// Dynamic resource allocation.
     #[error("has the resource claim {0}, and dynamic resource allocation is not modelled")]
@@ -209,6 +212,7 @@ pub enum Unmodelled {
 /// How a node fails a selector.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Mismatch {
     /// A label, or the node's name, is not as wanted.
     Label {
@@ -226,6 +230,7 @@ pub enum Mismatch {
 /// Why no node can use a claim.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Error)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum ClaimProblem {
     /// There is no such claim.
     #[error("does not exist")]
@@ -253,6 +258,7 @@ pub enum ClaimProblem {
 /// Why an unbound claim gets no volume on a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Error)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum NoVolume {
     /// Its volume is already being made for another node.
     #[error("it is being provisioned for node {0}")]

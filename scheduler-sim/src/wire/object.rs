@@ -12,6 +12,7 @@ macro_rules! kinds {
     ($($variant:ident($view:ty): $name:literal, $group:literal, $plural:literal, namespaced: $scoped:literal;)*) => {
         /// A kind of API object.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
         pub enum Kind {
             $(#[doc = concat!("`", $name, "`.")] #[serde(rename = $name)] $variant,)*
         }
@@ -19,6 +20,7 @@ macro_rules! kinds {
         /// An API object, tagged by `kind` when serialized.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "kind")]
+        #[non_exhaustive]
         pub enum Object {
             $(#[doc = concat!("A `", $name, "`.")] #[serde(rename = $name)] $variant(Box<$view>),)*
         }
