@@ -201,6 +201,8 @@ impl fmt::Display for Workload {
 }
 
 /// Whether a running pod has all that a spec asks for. Admission may have given it more.
+///
+/// Preferred affinities are not compared: they take no room, and the first release's snapshots do not hold them.
 pub fn schedules_alike(wanted: &PodSpec, running: &PodSpec) -> bool {
     let runs = |wanted: &Container| {
         let has_requests = |own: &Container| {
@@ -212,7 +214,9 @@ pub fn schedules_alike(wanted: &PodSpec, running: &PodSpec) -> bool {
     wanted.containers.iter().chain(&wanted.init_containers).all(runs)
         && wanted.resources.requests == running.resources.requests
         && wanted.node_selector == running.node_selector
-        && wanted.affinity == running.affinity
+        && wanted.affinity.node_affinity.required == running.affinity.node_affinity.required
+        && wanted.affinity.pod_affinity.required == running.affinity.pod_affinity.required
+        && wanted.affinity.pod_anti_affinity.required == running.affinity.pod_anti_affinity.required
         && wanted.topology_spread_constraints == running.topology_spread_constraints
         && wanted.tolerations.iter().all(|toleration| running.tolerations.contains(toleration))
 }

@@ -180,3 +180,13 @@ fn claims_bind_as_they_would() {
     );
     assert_eq!(fit(&on_cluster(&[], &manifests)), [false, false, true, true, false]);
 }
+
+#[test]
+fn a_preferred_affinity_does_not_make_a_template_new() {
+    let preference = json!({"matchExpressions": [{"key": "name", "operator": "In", "values": ["b"]}]});
+    let preferred =
+        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": preference}]});
+    let mut web = workload("Deployment", "web", json!({}));
+    web["spec"]["template"]["spec"]["affinity"] = json!({"nodeAffinity": preferred});
+    assert_eq!(on_cluster(&[running("web-5d-x", "ReplicaSet", "web-5d")], &[web]).placements(), ["web-5d-x@a"]);
+}
