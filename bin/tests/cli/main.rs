@@ -2,6 +2,7 @@
 
 mod demo;
 mod flags;
+mod fuzz;
 mod kubeconfig;
 mod manual;
 mod plan;
