@@ -48,15 +48,6 @@ impl Account {
         self.groups.iter().find(|group| group.name == name)
     }
 
-    pub fn set_groups(&mut self, groups: Vec<Group>) {
-        let former = std::mem::replace(&mut self.groups, groups);
-        for instance in self.instances.values_mut().filter(|instance| instance.price.is_none()) {
-            if offering_among(&self.groups, instance).is_none() {
-                instance.price = offering_among(&former, instance).and_then(|offering| offering.price.clone());
-            }
-        }
-    }
-
     pub fn named(&self, name: &str) -> Option<&Instance> {
         self.instances.get(self.ids_by_name.get(name)?)
     }
@@ -119,14 +110,10 @@ impl Account {
     }
 
     fn offering_of(&self, instance: &Instance) -> Option<&Offering> {
-        offering_among(&self.groups, instance)
+        self.group(&instance.group)?.offering(&instance.offering)
     }
 
     fn announce(&mut self, event: Event) {
         self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
     }
-}
-
-fn offering_among<'a>(groups: &'a [Group], instance: &Instance) -> Option<&'a Offering> {
-    groups.iter().find(|group| group.name == instance.group)?.offering(&instance.offering)
 }

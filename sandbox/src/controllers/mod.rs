@@ -40,17 +40,15 @@ struct Slot {
     done: bool,
 }
 
-fn is_daemon(pod: &Pod) -> bool {
-    pod.metadata
-        .controller()
-        .is_some_and(|owner| [Kind::DaemonSet.name(), Workload::AGENT_KIND].contains(&&*owner.kind))
+pub(crate) fn is_daemon(pod: &Pod) -> bool {
+    pod.metadata.controller().is_some_and(|owner| owner.kind == Kind::DaemonSet.name())
 }
 
 impl Controllers {
     pub fn deploy(&mut self, workload: Workload, store: &mut Store) {
         objects::publish(&workload, store);
         let name = workload.name.clone();
-        if matches!(workload.style, Style::DaemonSet | Style::NodeAgent) {
+        if workload.style == Style::DaemonSet {
             self.changed_nodes.extend(store.all::<Node>().map(|node| node.metadata.name.clone()));
             self.daemon_sets.insert(name, workload);
         } else {
@@ -58,10 +56,6 @@ impl Controllers {
             self.changed_sets.insert(name.clone());
             self.sets.insert(name, Set { workload, slots, pods_made });
         }
-    }
-
-    pub fn workload(&self, name: &str) -> Option<&Workload> {
-        self.sets.get(name).map(|set| &set.workload).or_else(|| self.daemon_sets.get(name))
     }
 
     pub fn scale(&mut self, name: &str, replicas: u32, store: &mut Store) {

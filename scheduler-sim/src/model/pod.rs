@@ -7,6 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use tidewater_base::Taint;
 
 use super::node_rule::NodeRule;
+use super::padding::{Padding, resident_padding};
 use super::preferences::Preferences;
 use super::requests::{is_resizing, pod_requests};
 use super::shape::Shape;
@@ -53,7 +54,13 @@ pub struct Pod {
     mirror: bool,
     conduct: Shared<Conduct>,
     /// What it holds during a resize.
-    resized: Option<Box<Resources>>,
+    resized: Option<Box<Resized>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Resized {
+    requests: Resources,
+    padding: Padding,
 }
 
 /// All that other pods' selectors can see of a pod.
@@ -146,7 +153,7 @@ impl Pod {
     /// What it holds on a node, including one pod slot.
     #[inline]
     pub fn requests(&self) -> &Resources {
-        self.resized.as_deref().unwrap_or(&self.shape.requests)
+        self.resized.as_ref().map_or(&self.shape.requests, |held| &held.requests)
     }
 
     /// Whether it stands for a static pod of a kubelet.
@@ -234,6 +241,12 @@ impl Pod {
         &self.conduct.preferences
     }
 
+    /// What scoring adds to its requests while it is on a node.
+    #[inline]
+    pub(crate) fn padding(&self) -> Padding {
+        self.resized.as_ref().map_or(self.preferences().resident_padding, |held| held.padding)
+    }
+
     /// The template of `claim`, if the claim is yet to be made from it.
     pub(crate) fn unmade<'a>(&self, claim: &'a PodClaim) -> Option<&'a Shared<Request>> {
         claim.template.as_ref().filter(|_| self.uncreated)
@@ -251,8 +264,13 @@ impl From<&wire::Pod> for Pod {
             labels: meta.labels.clone(),
             terminating: meta.deletion_timestamp.is_some(),
         };
-        let shape = Shape::of(pod);
-        let held = (bound && is_resizing(spec, status)).then(|| pod_requests(spec, Some(status)));
+        let (shape, conduct) = (Shape::of(pod), Conduct::of(pod));
+        let held = (bound && is_resizing(spec, status)).then(|| Resized {
+            requests: pod_requests(spec, Some(status)),
+            padding: resident_padding(spec, Some(status)),
+        });
+        let differs =
+            |held: &Resized| held.requests != shape.requests || held.padding != conduct.preferences.resident_padding;
         Self {
             key: meta.key(),
             uid: meta.uid.clone(),
@@ -263,7 +281,7 @@ impl From<&wire::Pod> for Pod {
             unschedulable: status.condition("PodScheduled").is_some_and(refused),
             ready: status.condition("Ready").is_some_and(wire::Condition::holds),
             running: status.phase == "Running",
-            resized: held.filter(|held| *held != shape.requests).map(Box::new),
+            resized: held.filter(differs).map(Box::new),
             identity: Shared::new(identity),
             shape: Shared::new(shape),
             node_rule: Shared::new(NodeRule::of_pod(spec)),
@@ -272,7 +290,7 @@ impl From<&wire::Pod> for Pod {
             daemon: meta.controller().is_some_and(|owner| owner.kind == "DaemonSet")
                 || meta.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true"),
             mirror: meta.annotation("kubernetes.io/config.mirror").is_some(),
-            conduct: Shared::new(Conduct::of(pod)),
+            conduct: Shared::new(conduct),
         }
     }
 }

@@ -4,7 +4,7 @@
 use smol_str::SmolStr;
 
 use super::node_rule::NodeTerm;
-use super::requests::{Padding, padding};
+use super::padding::{Padding, incoming_padding, resident_padding};
 use super::shape::{Spread, Term};
 use crate::collections::Shared;
 use crate::wire;
@@ -49,10 +49,9 @@ impl AsRef<Term> for WeightedTerm {
 impl Preferences {
     pub fn of(pod: &wire::Pod) -> Self {
         let rules = SoftRules::of(pod);
-        let (incoming_padding, resident_padding) = padding(&pod.spec);
         Self {
-            incoming_padding,
-            resident_padding,
+            incoming_padding: incoming_padding(&pod.spec),
+            resident_padding: resident_padding(&pod.spec, None),
             spreads_by_default: pod.spec.topology_spread_constraints.is_empty(),
             rules: (rules != SoftRules::default()).then(|| Box::new(rules)),
         }

@@ -1,15 +1,9 @@
 //! What a pod requests, worked out from its containers.
 
-use std::ops::{Add, Sub};
-
 use tidewater_base::Quantity;
 
 use crate::Resources;
 use crate::wire::{Container, ContainerStatus, PodSpec, PodStatus, Quantities, Requirements};
-
-/// What scoring takes a container to request if it names no cpu, or no memory.
-const STAND_IN_MILLICORES: i64 = 100;
-const STAND_IN_BYTES: i64 = 200 << 20;
 
 /// The pod's request. With `status`, it is what the pod holds on its node, which is more during a resize.
 pub(crate) fn pod_requests(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
@@ -35,7 +29,7 @@ pub(crate) fn container_total(spec: &PodSpec, status: Option<&PodStatus>) -> Qua
 
 /// As [`container_total`], with the requests that `instead` gives for a container in the place of its own. It is also
 /// told whether the container lasts beyond the start-up sequence.
-fn total_of(spec: &PodSpec, instead: impl Fn(&Container, bool) -> Option<Quantities>) -> Quantities {
+pub(super) fn total_of(spec: &PodSpec, instead: impl Fn(&Container, bool) -> Option<Quantities>) -> Quantities {
     let add = |total: &mut Quantities, container: &Container, lasts: bool| {
         merge(total, instead(container, lasts).as_ref().unwrap_or(&container.resources.requests), |a, b| a + b);
     };
@@ -54,50 +48,6 @@ fn total_of(spec: &PodSpec, instead: impl Fn(&Container, bool) -> Option<Quantit
     }
     merge(&mut running, &peak, Quantity::max);
     running
-}
-
-/// What the scheduler adds to requests when it scores free room, so that containers without any do not look free.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Padding {
-    pub cpu: i64,
-    pub memory: i64,
-}
-
-impl Add for Padding {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { cpu: self.cpu.saturating_add(other.cpu), memory: self.memory.saturating_add(other.memory) }
-    }
-}
-
-impl Sub for Padding {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self { cpu: self.cpu.saturating_sub(other.cpu), memory: self.memory.saturating_sub(other.memory) }
-    }
-}
-
-/// A pod's padding while it is being scheduled, and once it is on a node. They differ only with pod-level requests.
-pub(crate) fn padding(spec: &PodSpec) -> (Padding, Padding) {
-    let (cpu, resident_cpu) = padding_of(spec, "cpu", STAND_IN_MILLICORES);
-    let (memory, resident_memory) = padding_of(spec, "memory", STAND_IN_BYTES);
-    (Padding { cpu, memory }, Padding { cpu: resident_cpu, memory: resident_memory })
-}
-
-fn padding_of(spec: &PodSpec, resource: &'static str, stand_in: i64) -> (i64, i64) {
-    let pod_level = &spec.resources.requests;
-    let asks = |container: &Container| container.resources.requests.contains_key(resource);
-    if pod_level.contains_key(resource) || spec.containers.iter().chain(&spec.init_containers).all(asks) {
-        return (0, 0);
-    }
-    let stand_in = || Quantities::from([(resource.into(), Quantity::from_amount(resource, stand_in))]);
-    let (plain, padded) = (container_total(spec, None), total_of(spec, |it, _| (!asks(it)).then(stand_in)));
-    let amount = |total: &Quantities| total.get(resource).map_or(0, |quantity| quantity.amount_of(resource));
-    let incoming = amount(&padded).saturating_sub(amount(&plain));
-    let is_requested = plain.contains_key(resource) || spec.overhead.contains_key(resource);
-    (incoming, if is_requested && pod_level.keys().any(|name| is_pod_level(name)) { 0 } else { incoming })
 }
 
 /// Whether the status reports anything but the spec, which spares most pods a second sum.
@@ -130,7 +80,7 @@ fn status_of<'a>(container: &Container, pod: &'a PodStatus) -> Option<&'a Contai
     pod.container_statuses.iter().chain(&pod.init_container_statuses).find(|status| status.name == container.name)
 }
 
-fn held_by_container(container: &Container, pod: &PodStatus) -> Option<Quantities> {
+pub(super) fn held_by_container(container: &Container, pod: &PodStatus) -> Option<Quantities> {
     let status = status_of(container, pod)?;
     held(&container.resources.requests, status.resources.as_ref(), &status.allocated_resources, pod)
 }

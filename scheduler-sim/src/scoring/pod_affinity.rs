@@ -2,7 +2,6 @@
 
 use super::{Contest, MAX_SCORE, Scores};
 use crate::model::preferences::WeightedTerm;
-use crate::topology::Tally;
 
 impl Contest<'_> {
     /// Each pair of this pod and one on a node that a term of either brings together adds the term's weight.
@@ -22,14 +21,9 @@ impl Contest<'_> {
         }
         for WeightedTerm { term, weight } in own_terms.iter().map(|it| &**it) {
             let domains = topology.domains_by(&term.topology_key, &self.snapshot.nodes);
-            let mut matching = Tally::default();
-            topology.visit_matching(&term.pods.as_incoming(), true, |node, pods| {
-                if let Some(domain) = domains.of(node) {
-                    matching.add(domain, pods);
-                }
-            });
-            for (sum, node) in sums.iter_mut().zip(self.nodes) {
-                *sum += weight * i64::from(domains.of(*node).map_or(0, |domain| matching.get(domain)));
+            let counts = topology.matching(&term.pods.as_incoming(), true).near(self.nodes, &domains, |_| true);
+            for (sum, count) in sums.iter_mut().zip(counts) {
+                *sum += weight * i64::from(count.unwrap_or(0));
             }
         }
 

@@ -7,7 +7,7 @@ use super::{Contest, MAX_SCORE, Scores};
 use crate::NodeId;
 use crate::model::selector::Selector;
 use crate::model::shape::{HOSTNAME, PodSelector, Spread, ZONE};
-use crate::topology::{Division, Tally};
+use crate::topology::Division;
 use crate::wire::Kind;
 
 /// The topology keys and the skews of the constraints that the scheduler gives to a pod that has none.
@@ -75,10 +75,9 @@ impl Contest<'_> {
 
     /// The matching pods on each node that has the label, and the number of nodes.
     fn count_by_node(&self, constraint: &Spread, nodes: &[NodeId]) -> (Vec<Option<u32>>, usize) {
-        let mut matching = Tally::default();
-        self.snapshot.topology.visit_matching(&constraint.counted(), false, |node, pods| matching.add(node, pods));
-        let count = |id: &NodeId| self.has_label(*id, &constraint.topology_key).then(|| matching.get(*id));
-        (nodes.iter().map(count).collect(), nodes.len())
+        let counts = self.snapshot.topology.matching(&constraint.counted(), false).on(nodes);
+        let if_labelled = |(id, pods): (&NodeId, u32)| self.has_label(*id, &constraint.topology_key).then_some(pods);
+        (nodes.iter().zip(counts).map(if_labelled).collect(), nodes.len())
     }
 
     /// The matching pods in the domain of each node that has the label, and the number of those domains. The nodes
@@ -87,14 +86,10 @@ impl Contest<'_> {
         let topology = &self.snapshot.topology;
         let domains = topology.domains_by(&constraint.topology_key, &self.snapshot.nodes);
         let division = Division::of_spread(constraint, required, self.pod);
-        let mut matching = Tally::default();
-        topology.visit_matching(&constraint.counted(), false, |node, pods| {
-            if let Some(domain) = domains.of(node).filter(|_| division.admits(self.snapshot.node(node))) {
-                matching.add(domain, pods);
-            }
-        });
+        let takes_all = division == Division::by(&constraint.topology_key);
+        let admits = |id| takes_all || division.admits(self.snapshot.node(id));
         let distinct: FxHashSet<_> = nodes.iter().map(|id| domains.of(*id)).collect();
-        (nodes.iter().map(|id| domains.of(*id).map(|domain| matching.get(domain))).collect(), distinct.len())
+        (topology.matching(&constraint.counted(), false).near(nodes, &domains, admits), distinct.len())
     }
 
     fn has_label(&self, id: NodeId, key: &str) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Requested;
 use crate::Pod;
-use crate::model::requests::Padding;
+use crate::model::padding::Padding;
 
 /// A list of pods with their sums, so that a plan need not read every pod of the cluster.
 ///
@@ -38,7 +38,7 @@ impl Residents {
     #[inline]
     pub fn insert(&mut self, position: usize, pod: Arc<Pod>) {
         self.requested.count(&pod, 1);
-        self.padding = self.padding + pod.preferences().resident_padding;
+        self.padding = self.padding + pod.padding();
         let (pods, position) = self.part_with(position.min(self.len()));
         let last = pods.len();
         pods.push(pod);
@@ -49,7 +49,7 @@ impl Residents {
     pub fn remove(&mut self, position: usize) -> Arc<Pod> {
         let (pods, position) = self.part_with(position);
         let pod = pods.swap_remove(position);
-        self.padding = self.padding - pod.preferences().resident_padding;
+        self.padding = self.padding - pod.padding();
         if self.requested.has_saturated() {
             self.requested = Requested::by(self.iter().map(Arc::as_ref));
         } else {

@@ -24,6 +24,10 @@ impl<K: Copy + Eq + Hash> Tally<K> {
         self.0.get(&key).copied().unwrap_or(0)
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -34,7 +38,9 @@ impl<K: Copy + Eq + Hash> Tally<K> {
 
     #[inline]
     pub fn add(&mut self, key: K, count: u32) {
-        self.change(key, count.try_into().unwrap_or(i32::MAX));
+        if count > 0 {
+            *self.0.entry(key).or_default() += count;
+        }
     }
 
     /// Returns the count before and after.
@@ -76,7 +82,7 @@ impl Counts {
     /// The smallest count among `domains` domains, leaving out one whose count is `own`.
     #[inline]
     pub fn minimum_of_others(&self, own: u32, domains: usize) -> Option<u32> {
-        let empty = domains.saturating_sub(self.by_domain.0.len());
+        let empty = domains.saturating_sub(self.by_domain.len());
         if empty > usize::from(own == 0) {
             return Some(0);
         }

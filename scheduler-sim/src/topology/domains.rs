@@ -64,18 +64,26 @@ pub(crate) struct Domains {
     of_node: CowVec<Option<Domain>>,
     /// Each value's domain, and how many nodes it has.
     by_value: CowMap<SmolStr, (Domain, u32)>,
+    /// The nodes that are in a domain.
+    members: usize,
     next: Domain,
 }
 
 impl Domains {
     fn new(division: Shared<Division>, nodes: &Nodes) -> Self {
-        let mut domains = Self { division, of_node: CowVec::default(), by_value: CowMap::default(), next: 0 };
+        let mut domains =
+            Self { division, of_node: CowVec::default(), by_value: CowMap::default(), members: 0, next: 0 };
         nodes.iter().for_each(|(id, slot)| domains.join(id, &slot.node));
         domains
     }
 
     pub fn count(&self) -> usize {
         self.by_value.len()
+    }
+
+    /// As with host names, unless nodes share one.
+    pub fn has_one_node_each(&self) -> bool {
+        self.members == self.count()
     }
 
     #[inline]
@@ -101,11 +109,13 @@ impl Domains {
             self.of_node.push(None);
         }
         self.of_node[id.index()] = Some(domain);
+        self.members += 1;
     }
 
     fn leave(&mut self, id: NodeId, node: &Node) {
         let Some(value) = self.of(id).and(node.labels.get(&self.division.key)) else { return };
         self.of_node[id.index()] = None;
+        self.members -= 1;
         match self.by_value.get_mut(value) {
             Some((_, members @ 2..)) => *members -= 1,
             _ => drop(self.by_value.remove(value)),

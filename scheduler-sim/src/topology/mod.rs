@@ -10,6 +10,7 @@
 
 mod counts;
 mod domains;
+mod matching;
 mod namespaces;
 mod terms;
 
@@ -19,8 +20,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use self::counts::Counts;
-pub(crate) use self::counts::Tally;
+use self::counts::{Counts, Tally};
 pub(crate) use self::domains::Division;
 use self::domains::{Divisions, Domains};
 use self::namespaces::ANY_NAMESPACE;
@@ -157,17 +157,6 @@ impl Topology {
     pub fn weighted_terms_matching(&self, pod: &Identity) -> impl Iterator<Item = &Counter<WeightedTerm>> {
         let ids = self.weighted_terms.matching(pod, &self.namespaces);
         ids.into_iter().map(|id| &self.weighted_terms.counters[id]).filter(|counter| counter.owners > 0)
-    }
-
-    /// Calls `visit` with each node that has pods which match, and their number. A node comes once for each family.
-    pub fn visit_matching(&self, selector: &PodSelector, counts_terminating: bool, mut visit: impl FnMut(NodeId, u32)) {
-        debug_assert!(!self.sealed, "a sealed index would count wrongly");
-        let matches = |pod: &&Shared<Identity>| {
-            (counts_terminating || !pod.terminating) && selector.matches(pod, &self.namespaces)
-        };
-        for family in self.candidate_families(selector).filter(matches).filter_map(|pod| self.families.get(pod)) {
-            family.nodes.iter().for_each(|(node, pods)| visit(node, pods));
-        }
     }
 
     /// The domains of all nodes that have `key`. It is quick for the keys that [`Self::prepare_scoring`] has seen.

@@ -1,4 +1,4 @@
-//! The indexed, incremental snapshot gives the verdicts of one that is built from nothing.
+//! The indexed, incremental snapshot gives the verdicts and scores of one that is built from nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 use tidewater_sim::wire::{self, Kind, Object};
-use tidewater_sim::{Checkpoint, Filter, Key, Node, Pod, Probe, Requested, Resources, Snapshot};
+use tidewater_sim::{Checkpoint, Filter, Key, Node, Pod, Probe, Requested, Resources, Scorer, Snapshot};
 
 use crate::build::decode;
 use crate::generate;
@@ -18,7 +18,8 @@ const PROBES: usize = 20;
 type Objects = BTreeMap<(Kind, Key), Object>;
 
 fn generated(seed: u64) -> Vec<Value> {
-    let mut manifests = generate::cluster(seed, PROBES);
+    let generate = if seed.is_multiple_of(3) { generate::soft::cluster } else { generate::cluster };
+    let mut manifests = generate(seed, PROBES);
     manifests.retain(|manifest| manifest["kind"].as_str().and_then(Kind::from_name).is_some());
     manifests
 }
@@ -60,6 +61,13 @@ fn fresh_view(snapshot: &Snapshot, pods: &[Arc<Pod>]) -> View {
     let mut snapshot = snapshot.clone();
     let probes = probe_all(&mut snapshot, pods);
     view(&snapshot, &probes)
+}
+
+/// What each plugin gives the nodes, in the order of their names, for each pod.
+fn scores(snapshot: &Snapshot, pods: &[Arc<Pod>]) -> Vec<Option<Vec<i64>>> {
+    let by_name: BTreeMap<_, _> = snapshot.nodes().map(|(id, node)| (&node.name, id)).collect();
+    let nodes: Vec<_> = by_name.into_values().collect();
+    pods.iter().flat_map(|pod| Scorer::ALL.iter().map(|scorer| snapshot.scores(*scorer, pod, &nodes))).collect()
 }
 
 /// A snapshot under simulation, beside the plain objects that describe the same state.
@@ -203,6 +211,7 @@ proptest! {
         for (fork, probes, objects) in forks {
             let rebuilt = objects.into_values().collect();
             prop_assert_eq!(view(&fork, &probes), fresh_view(&rebuilt, &pods[..probes.len()]));
+            prop_assert_eq!(scores(&fork, &pods), scores(&rebuilt, &pods));
         }
     }
 
@@ -228,6 +237,7 @@ proptest! {
         let rebuilt: Snapshot = objects.into_values().collect();
         prop_assert_eq!(unbound(&snapshot), unbound(&rebuilt));
         prop_assert_eq!(fresh_view(&snapshot, &pods), fresh_view(&rebuilt, &pods));
+        prop_assert_eq!(scores(&snapshot, &pods), scores(&rebuilt, &pods));
         prop_assert_eq!(view(&fork, &old_probes), fork_view);
     }
 

@@ -87,6 +87,22 @@ fn containers_without_requests_take_room_in_the_score() {
 }
 
 #[test]
+fn pod_level_requests_take_room_in_the_score_only_once_the_pod_is_placed() {
+    let whole = |name| sized(name, "1", "2Gi").with("spec.resources.requests", json!({"cpu": "2", "memory": "4Gi"}));
+    let snapshot = cluster([node("a"), node("b"), whole("old").on("a"), whole("web")]);
+    assert_eq!(scores(&snapshot, Scorer::NodeResourcesFit, "web"), [25, 75]);
+}
+
+#[test]
+fn a_container_that_holds_cpu_during_a_resize_needs_no_stand_in() {
+    let status = json!([{"name": "main", "resources": {"requests": {"cpu": "2"}}}]);
+    let old = pod("old").with("spec.containers", requesting(json!({"memory": "4Gi"}))).on("a");
+    let snapshot =
+        cluster([node("a"), node("b"), old.with("status.containerStatuses", status), sized("web", "0", "0")]);
+    assert_eq!(scores(&snapshot, Scorer::NodeResourcesFit, "web"), [50, 100]);
+}
+
+#[test]
 fn balance_compares_the_shares_of_cpu_and_memory() {
     let snapshot = cluster([node("a"), node("b"), sized("cache", "0", "4Gi").on("a"), sized("web", "2", "0")]);
     assert_eq!(scores(&snapshot, Scorer::NodeResourcesBalancedAllocation, "web"), [100, 75]);

@@ -84,7 +84,8 @@ fn from_manifest(manifests: &[Value], stored: &Pod) -> Arc<Pod> {
     Arc::new(Pod::from(&pod))
 }
 
-fn decode(object: &Value) -> Option<wire::Object> {
+/// `None` for a kind that planning does not read.
+pub fn decode(object: &Value) -> Option<wire::Object> {
     let kind = wire::Kind::from_name(object["kind"].as_str()?)?;
     Some(kind.decode(object).expect("what the API server stores decodes"))
 }

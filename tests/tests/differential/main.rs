@@ -1,6 +1,9 @@
-//! The simulator and the real kube-scheduler must find the same nodes feasible. `docs/scheduling.md` has the method.
+//! The simulator and the real kube-scheduler must find the same nodes feasible, and score them alike.
+//! `docs/scheduling.md` has the method.
 
+mod choices;
 mod compare;
+mod extremes;
 #[path = "../../../scheduler-sim/tests/sim/generate/mod.rs"]
 mod generate;
 mod real;
@@ -36,16 +39,14 @@ const FILTERS: [Filter; 12] = [
     Filter::InterPodAffinity,
 ];
 
-/// One test, so that all clusters take turns on one API server.
+/// One test for all filters, so that the clusters take turns on one API server.
 #[test]
 fn the_simulator_agrees_with_the_scheduler() {
     let Some(scheduler) = RealScheduler::find() else { return };
     replay_fixtures(&scheduler);
 
-    let first = setting("DIFFERENTIAL_SEED", 0);
-    let clusters = setting("DIFFERENTIAL_CLUSTERS", QUICK_CLUSTERS);
     let mut report = Report::default();
-    for seed in (0..clusters).map(|offset| first.wrapping_add(offset)) {
+    for seed in seeds() {
         let objects = generate::cluster(seed, PROBES_IN_A_CLUSTER);
         let outcomes = judge(&scheduler, &objects);
         report.add(&outcomes);
@@ -58,7 +59,7 @@ fn the_simulator_agrees_with_the_scheduler() {
     println!("{report}");
 
     // A single cluster, as when replaying a seed, need not involve every filter.
-    for filter in FILTERS.into_iter().filter(|_| clusters >= QUICK_CLUSTERS) {
+    for filter in FILTERS.into_iter().filter(|_| report.clusters as u64 >= QUICK_CLUSTERS) {
         assert!(report.disagreements_if_broken(filter) > 0, "the test would pass with {filter:?} broken");
     }
 }
@@ -93,6 +94,11 @@ fn keep_shrunk(scheduler: &RealScheduler, seed: u64, objects: &[Value], pod: &st
     let path = fixtures().join(format!("seed-{seed}.json"));
     fs::write(&path, format!("[\n{}\n]\n", lines.join(",\n"))).expect("the fixture is writable");
     path
+}
+
+fn seeds() -> impl Iterator<Item = u64> {
+    let first = setting("DIFFERENTIAL_SEED", 0);
+    (0..setting("DIFFERENTIAL_CLUSTERS", QUICK_CLUSTERS)).map(move |offset| first.wrapping_add(offset))
 }
 
 fn setting(name: &str, default: u64) -> u64 {

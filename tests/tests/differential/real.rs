@@ -1,8 +1,6 @@
-//! Asks the real kube-scheduler on which nodes each unbound pod is feasible.
+//! Asks the real kube-scheduler on which nodes each unbound pod is feasible, or which of them it chooses.
 //!
-//! The scheduler starts only when the cluster is complete, so it cannot act on half of it. Its one change from stock is
-//! an extender, which is handed the nodes that passed every filter and refuses each by name. So no pod is ever placed,
-//! and each pod's `PodScheduled` message lists its feasible set.
+//! The scheduler starts only when the cluster is complete, so it cannot act on half of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,6 +31,23 @@ pub struct Verdict {
     pub message: String,
 }
 
+/// What the scheduler did with one pod.
+pub struct Choice {
+    /// As the API server held it before.
+    pub pod: Value,
+    /// `None` if it found no node.
+    pub node: Option<String>,
+    /// By plugin and node, with the plugin's weight.
+    scores: BTreeMap<(String, String), i64>,
+}
+
+impl Choice {
+    /// A plugin that had nothing to do logs no score, which adds nothing.
+    pub fn score(&self, plugin: &str, node: &str) -> i64 {
+        self.scores.get(&(plugin.to_owned(), node.to_owned())).copied().unwrap_or(0)
+    }
+}
+
 pub struct RealScheduler {
     extender_url: String,
     extender: AbortHandle,
@@ -51,11 +66,13 @@ impl RealScheduler {
         })
     }
 
+    /// The scheduler's one change from stock is an extender, which is handed the nodes that passed every filter and
+    /// refuses each by name. So no pod is ever placed, and each pod's `PodScheduled` message lists its feasible set.
     pub fn ask(&self, objects: &[Value]) -> Answer {
-        let components = Components::default().without_scheduler().without_controllers();
-        let plane = ControlPlane::start(components).expect("the programs were found before");
+        let plane = bare_control_plane();
         let stored = store(plane.api(), objects);
-        let mut scheduler = self.start(&plane);
+        let extender = json!({"urlPrefix": self.extender_url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "2m"});
+        let mut scheduler = start(&plane, &[extender]);
 
         let mut pods = plane.api().watch("/api/v1/pods?fieldSelector=spec.nodeName=");
         let probes: BTreeMap<&str, &Value> =
@@ -71,22 +88,67 @@ impl RealScheduler {
         Answer { stored, verdicts }
     }
 
-    fn start(&self, plane: &ControlPlane) -> Process {
-        let config = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": plane.kubeconfig(User::Admin), "qps": -1},
-            "leaderElection": {"leaderElect": false},
-            "podInitialBackoffSeconds": 3600,
-            "podMaxBackoffSeconds": 3600,
-            "extenders": [
-                {"urlPrefix": self.extender_url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "2m"},
-            ],
-        });
-        let mut command = KUBERNETES.require().expect("the programs were found before").command("kube-scheduler");
-        command.env_clear().arg("--secure-port=0").arg("--config");
-        command.arg(plane.folder().write("scheduler.json", config.to_string()));
-        Process::spawn(&mut command, plane.folder().path().join("kube-scheduler.log"))
+    /// Hands a stock scheduler the unbound pods one by one, so that it is known what it saw for each. A pod that finds
+    /// no node is deleted. Returns the other objects as stored, and the choices in order.
+    pub fn schedule(&self, objects: &[Value]) -> (Vec<Value>, Vec<Choice>) {
+        let plane = bare_control_plane();
+        let (probes, cluster): (Vec<_>, Vec<_>) = objects.iter().cloned().partition(is_probe);
+        let stored = store(plane.api(), &cluster);
+        let mut scheduler = start(&plane, &[]);
+
+        let mut pods = plane.api().watch("/api/v1/pods");
+        let mut choices = Vec::new();
+        for probe in &probes {
+            let pod = create(plane.api(), probe);
+            let node = loop {
+                scheduler.assert_running();
+                let seen = pods.next_within(wait::PATIENCE).expect("the scheduler tries every pod").object;
+                if name_of(&seen) == name_of(&pod) && (!is_probe(&seen) || verdict_of(&seen).is_some()) {
+                    break seen["spec"]["nodeName"].as_str().map(str::to_owned);
+                }
+            };
+            if node.is_none() {
+                plane.api().delete_now(&path_of(&pod));
+            }
+            choices.push(Choice { pod, node, scores: BTreeMap::new() });
+        }
+        read_scores(&scheduler.log(), &mut choices);
+        (stored, choices)
+    }
+}
+
+fn bare_control_plane() -> ControlPlane {
+    let components = Components::default().without_scheduler().without_controllers();
+    ControlPlane::start(components).expect("the programs were found before")
+}
+
+fn start(plane: &ControlPlane, extenders: &[Value]) -> Process {
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": plane.kubeconfig(User::Admin), "qps": -1},
+        "leaderElection": {"leaderElect": false},
+        "podInitialBackoffSeconds": 3600,
+        "podMaxBackoffSeconds": 3600,
+        "extenders": extenders,
+    });
+    let mut command = KUBERNETES.require().expect("the programs were found before").command("kube-scheduler");
+    // At this level, the file that adds up the scores logs each of them.
+    command.env_clear().args(["--secure-port=0", "--vmodule=schedule_one=10", "--config"]);
+    command.arg(plane.folder().write("scheduler.json", config.to_string()));
+    Process::spawn(&mut command, plane.folder().path().join("kube-scheduler.log"))
+}
+
+fn read_scores(log: &str, choices: &mut [Choice]) {
+    for line in log.lines().filter(|line| line.contains("Plugin scored node for pod")) {
+        let field = |name: &str| {
+            let value = line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+            value.unwrap_or_else(|| panic!("no {name} in {line}")).trim_matches('"')
+        };
+        let name = field("pod").rsplit('/').next();
+        let choice = choices.iter_mut().find(|it| Some(name_of(&it.pod)) == name).expect("only probes are scored");
+        let score = field("score").parse().expect("a score is a whole number");
+        choice.scores.insert((field("plugin").to_owned(), field("node").to_owned()), score);
     }
 }
 

@@ -1,7 +1,6 @@
 //! Seeded runs: a random cluster, a storm of changes and faults, and then a calm in which all must come right.
 
-pub mod calm;
-mod mischief;
+mod calm;
 mod setup;
 mod storm;
 mod workloads;
@@ -9,7 +8,7 @@ mod workloads;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -59,14 +58,10 @@ fn seeds() -> Range<u64> {
 fn every_seed_holds_every_invariant() {
     let (count, queue, failures) = (seeds().count(), Mutex::new(seeds()), Mutex::new(BTreeMap::new()));
     assert!(count > 0, "{SEEDS} names no seed");
-    let (next_seed, busy) = (|| queue.lock().unwrap().next(), Mutex::new(Duration::ZERO));
+    let next_seed = || queue.lock().unwrap().next();
     let work = || {
         while let Some(seed) = next_seed() {
-            let began = Instant::now();
-            let outcome = std::panic::catch_unwind(|| run(seed));
-            let record =
-                outcome.unwrap_or_else(|_| Record { violations: vec!["it panics".into()], ..Record::default() });
-            *busy.lock().unwrap() += began.elapsed();
+            let record = run(seed);
             if count == 1 {
                 println!("{}", record.journal.join("\n"));
             }
@@ -79,10 +74,17 @@ fn every_seed_holds_every_invariant() {
             scope.spawn(work);
         }
     });
-    println!("a seed took {:.0?} on average", busy.into_inner().unwrap().div_f64(count as f64));
     let failures: Vec<_> = failures.into_inner().unwrap().iter().map(|(seed, why)| format!("{seed}: {why}")).collect();
     let advice = format!("set {SEEDS} to one of them for its journal");
     assert!(failures.is_empty(), "{} of {count} seeds fail; {advice}\n{}", failures.len(), failures.join("\n"));
+}
+
+/// Rare seeds, beyond those that run by default, in which scale-down's own steps undo each other unless it takes care.
+#[test]
+fn scale_down_comes_to_rest_in_the_rare_seeds() {
+    for seed in [6987, 7960, 9585, 10955] {
+        assert_eq!(run(seed).violations, Vec::<String>::new(), "seed {seed}");
+    }
 }
 
 #[test]
