@@ -195,7 +195,7 @@ impl Manifests {
             Role::RuntimeClass => self.admission.add_runtime_class(self.meta(item)?.name, item.decode()?),
             Role::LimitRange => self.admission.add_limit_range(self.meta(item)?.key(), item.child("spec").decode()?),
             Role::PodAutoscaler => {
-                let range: ReplicaRange = item.child("spec").decode()?;
+                let range = ReplicaRange::decode(&item.child("spec"))?;
                 let target = &range.scale_target_ref;
                 self.ranges
                     .insert((target.kind.clone(), Key::new(self.meta(item)?.namespace, target.name.clone())), range);

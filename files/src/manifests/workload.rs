@@ -3,7 +3,6 @@
 use std::fmt;
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde_json::Value;
 use smol_str::{SmolStr, format_smolstr};
 use tidewater_sim::Key;
@@ -64,12 +63,21 @@ pub fn controller_of(meta: &Meta) -> Option<WorkloadId> {
 }
 
 /// A HorizontalPodAutoscaler's spec.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 pub struct ReplicaRange {
     pub scale_target_ref: OwnerReference,
     min_replicas: Option<usize>,
     max_replicas: Option<usize>,
+}
+
+impl ReplicaRange {
+    pub fn decode(spec: &Item<'_>) -> Result<Self> {
+        Ok(Self {
+            scale_target_ref: spec.child("scaleTargetRef").decode()?,
+            // Unlike the maximum, the minimum makes pods.
+            min_replicas: pod_count(&spec.child("minReplicas"))?,
+            max_replicas: spec.child("maxReplicas").decode()?,
+        })
+    }
 }
 
 /// Any object that makes pods from a template.

@@ -190,3 +190,11 @@ fn a_preferred_affinity_does_not_make_a_template_new() {
     web["spec"]["template"]["spec"]["affinity"] = json!({"nodeAffinity": preferred});
     assert_eq!(on_cluster(&[running("web-5d-x", "ReplicaSet", "web-5d")], &[web]).placements(), ["web-5d-x@a"]);
 }
+
+#[test]
+fn an_autoscalers_minimum_is_bounded_like_a_count_of_replicas() {
+    let range = json!({"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": i32::MAX});
+    let autoscaler = json!({"kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": range});
+    let error = error(&list(&[autoscaler, workload("Deployment", "web", json!({}))]));
+    assert!(error.contains("spec.minReplicas: must be a whole number from 0 to 150000"), "{error}");
+}
