@@ -61,7 +61,8 @@ fn pick<T: Clone>(rng: &mut Rng, menu: &[T]) -> T {
 pub fn stretch(object: &mut Value, rarity: u32, rng: &mut Rng) {
     let kind = object["kind"].take();
     for (of_kind, part, field, example) in RARE_FIELDS {
-        if (of_kind.is_empty() || kind == of_kind) && rng.u32(..rarity) == 0 {
+        let takes_fields = object[part].is_object() || object[part].is_null();
+        if takes_fields && (of_kind.is_empty() || kind == of_kind) && rng.u32(..rarity) == 0 {
             object[part][field] = serde_json::from_str(example).expect("the example is JSON");
             stretch_value(&mut object[part][field], [part, field], 1, rng);
         }
