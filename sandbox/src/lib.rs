@@ -1,8 +1,8 @@
 //! A Kubernetes cluster in memory for Tidewater to scale, on virtual time.
 //!
 //! A [`Sandbox`] has a scheduler, workload controllers, kubelets, a cloud controller and storage around a
-//! [`MemoryCluster`], and a Node joins it for each instance of its providers. It polls nothing and draws no random
-//! number, so days pass in moments and a run replays exactly.
+//! [`MemoryCluster`], and a Node joins it for each instance of its providers. It polls nothing and draws only seeded
+//! numbers, so days pass in moments and a run replays exactly.
 //!
 //! ```
 //! use std::time::Duration;
@@ -42,10 +42,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use api_server::{Delta, MemoryCluster, Store, View};
 use jiff::Timestamp;
 pub use machine::{Boot, Machine};
+pub use scheduler::Scoring;
 pub use storage::Disk;
 use tidewater_core::{Builder, Clock, Error, Handle, Settings};
 use tidewater_provider::{Instance, Provider};
-use tidewater_sim::wire::{Node, Pod};
+use tidewater_sim::wire::{Claim, Meta, Node, Pod};
 use tokio::sync::Notify;
 pub use workload::Workload;
 use world::World;
@@ -117,6 +118,11 @@ impl Sandbox {
         locked(&self.setup).boot_hook = Some(Arc::new(hook));
     }
 
+    /// Sets how the scheduler chooses among the nodes that fit. From now on `seed`, and not the nodes' names, breaks ties.
+    pub fn set_scoring(&self, scoring: Scoring, seed: u64) {
+        self.act(|world, _| world.scheduler.set_scoring(scoring, seed));
+    }
+
     /// Switches a machine on. Do this yourself only for a node that belongs to no provider.
     pub fn boot(&self, machine: Machine) {
         self.act(|world, store| world.nodes.boot(machine, store, &mut world.agenda));
@@ -140,6 +146,17 @@ impl Sandbox {
     /// Sets how many pods a workload wants, if there is one of this name.
     pub fn scale(&self, name: &str, replicas: u32) {
         self.act(|world, store| world.controllers.scale(name, replicas, store));
+    }
+
+    /// The workload of this name, as it was last deployed or scaled.
+    pub fn workload(&self, name: &str) -> Option<Workload> {
+        locked(&self.world).controllers.workload(name).cloned()
+    }
+
+    /// Creates a claim in the namespace `default` that belongs to no workload. See [`Workload::mounting`].
+    pub fn add_claim(&self, name: &str, disk: Disk) {
+        let (metadata, spec) = (Meta::named("default", name), disk.claim_template().spec);
+        self.cluster.with(|store| store.put(Claim { metadata, spec, ..Claim::default() }));
     }
 
     /// Every Node.

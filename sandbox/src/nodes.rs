@@ -8,13 +8,12 @@ use tidewater_core::names::HOSTNAME;
 use tidewater_provider::{Effect, Quantity, Taint};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{
-    Condition, CsiNode, CsiNodeDriver, CsiNodeSpec, Kind, Meta, Node, Pod, Quantities, VolumeCount,
+    Condition, CsiNode, CsiNodeDriver, CsiNodeSpec, Kind, Meta, Node, Pod, Quantities, Toleration, VolumeCount,
 };
 
 use crate::Machine;
 use crate::agenda::{Agenda, Step};
 use crate::api_server::Store;
-use crate::controllers::is_daemon;
 use crate::kubelet::{keys_on, set_condition};
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
@@ -204,7 +203,8 @@ fn set_readiness(name: &str, condition: Condition, unreachable: &[Effect], store
 }
 
 fn abandon_pods(name: &str, store: &mut Store) {
-    let pods: Vec<_> = store.pods_on(name).filter(|pod| !is_daemon(pod)).map(|pod| pod.metadata.key()).collect();
+    let stays = |pod: &Pod| pod.spec.tolerations.contains(&Toleration::exists("", ""));
+    let pods: Vec<_> = store.pods_on(name).filter(|pod| !stays(pod)).map(|pod| pod.metadata.key()).collect();
     pods.iter().for_each(|pod| store.delete_pod(pod, None));
 }
 

@@ -1,17 +1,34 @@
-//! Binds pods. It filters as kube-scheduler does, and scores by its two weightiest rules.
+//! Binds pods. It filters and preempts as kube-scheduler does, and chooses among the nodes that fit in one of three ways.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use smol_str::SmolStr;
 use tidewater_sim::wire::{self, Condition, Kind};
-use tidewater_sim::{Effect, Key, NodeId, Pod, Probe, Snapshot};
+use tidewater_sim::{Key, NodeId, Pod, Probe, Snapshot};
 
 use crate::api_server::{Delta, Store};
 use crate::kubelet::set_condition;
 
+/// How the scheduler chooses among the nodes on which a pod fits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scoring {
+    /// As kube-scheduler does by default.
+    #[default]
+    Default,
+    /// The fullest node, whatever the soft taints and the pod's preferences. Pods that name another scheduler are
+    /// always placed so.
+    Packing,
+    /// Any node.
+    Random,
+}
+
 #[derive(Default)]
 pub(crate) struct Scheduler {
+    scoring: Scoring,
+    /// Without them, ties go to the first name.
+    dice: Option<fastrand::Rng>,
+    attempts: usize,
     snapshot: Snapshot,
     queue: VecDeque<Key>,
     /// Whether something has changed that may let a rejected pod fit.
@@ -19,6 +36,10 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
+    pub fn set_scoring(&mut self, scoring: Scoring, seed: u64) {
+        (self.scoring, self.dice) = (scoring, Some(fastrand::Rng::with_seed(seed)));
+    }
+
     pub fn observe(&mut self, delta: &Delta) {
         let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
         let changed = match delta.new {
@@ -43,13 +64,14 @@ impl Scheduler {
             self.queue.extend(waiting.into_iter().map(|pod| pod.key.clone()));
         }
         let Some(key) = self.queue.pop_front() else { return false };
-        let is_unbound = store.get::<wire::Pod>(&key).is_some_and(|pod| pod.spec.node_name.is_empty());
-        let Some(pod) = self.snapshot.pod(&key).filter(|_| is_unbound).cloned() else { return true };
+        let Some(stored) = store.get::<wire::Pod>(&key).filter(|pod| pod.spec.node_name.is_empty()) else {
+            return true;
+        };
+        let scoring = if stored.spec.scheduler_name.is_empty() { self.scoring } else { Scoring::Packing };
+        let Some(pod) = self.snapshot.pod(&key).cloned() else { return true };
         let probe = self.snapshot.probe(&pod);
-        let fitting = self.snapshot.nodes().filter(|(id, _)| self.snapshot.fits(&probe, *id));
-        let best = fitting.min_by_key(|(id, node)| (self.penalty(&pod, *id), &node.name));
-        let best = best.map(|(_, node)| node.name.clone());
-        let nominated = if best.is_none() { self.preempt(&pod, &probe, store) } else { None };
+        let best = self.choose(&pod, &probe, scoring);
+        let nominated = if best.is_none() && pod.may_preempt() { self.preempt(&pod, &probe, store) } else { None };
         let now = store.now();
         store.edit(&key, |pod: &mut wire::Pod| {
             let reason = if best.is_some() { "" } else { "Unschedulable" }.into();
@@ -59,6 +81,28 @@ impl Scheduler {
             pod.status.nominated_node_name = nominated.unwrap_or_default();
         });
         true
+    }
+
+    fn choose(&mut self, pod: &Pod, probe: &Probe, scoring: Scoring) -> Option<SmolStr> {
+        let mut nodes: Vec<_> = self.snapshot.nodes().map(|(id, _)| id).collect();
+        // In a large cluster the scheduler scores only some nodes, and begins elsewhere each time.
+        self.attempts += 1;
+        let first = self.attempts.checked_rem(nodes.len())?;
+        nodes.rotate_left(first);
+        let fitting = nodes.iter().copied().filter(|id| self.snapshot.fits(probe, *id));
+        let best = match scoring {
+            Scoring::Default => self.snapshot.best_nodes(pod, probe, &nodes),
+            Scoring::Packing => {
+                let least = fitting.clone().map(|id| self.room_left(pod, id)).min();
+                fitting.filter(|id| Some(self.room_left(pod, *id)) == least).collect()
+            }
+            Scoring::Random => fitting.collect(),
+        };
+        let names = best.into_iter().map(|id| &self.snapshot.node(id).name);
+        match &mut self.dice {
+            Some(dice) => dice.choice(names).cloned(),
+            None => names.min().cloned(),
+        }
     }
 
     /// Deletes the pods of a lower priority on a node that would then have room, and names that node.
@@ -78,14 +122,13 @@ impl Scheduler {
         Some(name)
     }
 
-    /// The soft taints that the pod does not tolerate, and then how full the node would be.
-    fn penalty(&self, pod: &Pod, id: NodeId) -> (usize, i128) {
+    /// The thousandths of its CPU and of its memory that the node would have left with the pod on it.
+    fn room_left(&self, pod: &Pod, id: NodeId) -> i128 {
         let (node, free) = (self.snapshot.node(id), self.snapshot.free(id));
-        let soft = node.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule && !pod.tolerates(taint));
         let permille_left = |resource| {
             let left = i128::from(free.get(resource)) - i128::from(pod.requests().get(resource));
             left * 1000 / i128::from(node.allocatable.get(resource).max(1))
         };
-        (soft.count(), -permille_left("cpu") - permille_left("memory"))
+        permille_left("cpu") + permille_left("memory")
     }
 }

@@ -7,8 +7,8 @@ use tidewater_core::names::HOSTNAME;
 use tidewater_provider::Quantity;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{
-    AttachmentSource, AttachmentSpec, BIND_COMPLETED, Claim, ClaimRef, ClaimTemplate, CsiSource, Kind, Meta, Node,
-    NodeSelector, NodeSelectorTerm, Pod, Requirement, StorageClass, Volume, VolumeAttachment,
+    AttachedVolume, AttachmentSource, AttachmentSpec, BIND_COMPLETED, Claim, ClaimRef, ClaimTemplate, CsiSource, Kind,
+    Meta, Node, NodeSelector, NodeSelectorTerm, Pod, Present, Requirement, StorageClass, Volume, VolumeAttachment,
 };
 
 use crate::agenda::{Agenda, Step};
@@ -16,13 +16,19 @@ use crate::api_server::{Delta, Store};
 
 const DETACH_TIME: Duration = Duration::from_secs(8);
 
-/// The sandbox's storage classes. Both make a volume once its pod has a node, and delete it with its claim.
+/// The sandbox's storage classes. Each makes a volume once its pod has a node, and deletes it with its claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
     /// A volume of [`Disk::DRIVER`] that any node of one zone can attach.
     Network,
-    /// A directory on one node.
+    /// The same, of a driver that goes by a zone label of its own, [`Disk::DRIVERS_ZONE`].
+    NetworkInDriversZone,
+    /// A `local` volume whose affinity names its node.
     Local,
+    /// A `local` volume whose affinity names only a zone.
+    LocalInZone,
+    /// A `hostPath` volume without any affinity.
+    HostPath,
 }
 
 impl Disk {
@@ -30,6 +36,20 @@ impl Disk {
     pub const DRIVER: &str = "csi.sandbox.tidewater.dev";
     /// The node label that network volumes are tied to.
     pub const ZONE: &str = "topology.kubernetes.io/zone";
+    /// The node label that [`Disk::NetworkInDriversZone`] is tied to.
+    pub const DRIVERS_ZONE: &str = "topology.disks.sandbox.tidewater.dev/zone";
+
+    const ALL: [Self; 5] = [Self::Network, Self::NetworkInDriversZone, Self::Local, Self::LocalInZone, Self::HostPath];
+
+    /// The disk of a storage class.
+    pub fn of_class(class: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|disk| disk.class() == class)
+    }
+
+    /// Whether its data lies on the nodes where it is used.
+    pub fn is_local(self) -> bool {
+        self.driver().is_none()
+    }
 
     pub(crate) fn claim_template(self) -> ClaimTemplate {
         let mut template = ClaimTemplate { metadata: Meta::named("", "data"), ..ClaimTemplate::default() };
@@ -42,16 +62,37 @@ impl Disk {
     fn class(self) -> &'static str {
         match self {
             Self::Network => "network",
+            Self::NetworkInDriversZone => "network-in-drivers-zone",
             Self::Local => "local",
+            Self::LocalInZone => "local-in-zone",
+            Self::HostPath => "host-path",
+        }
+    }
+
+    fn driver(self) -> Option<&'static str> {
+        match self {
+            Self::Network => Some(Self::DRIVER),
+            Self::NetworkInDriversZone => Some("disks.sandbox.tidewater.dev"),
+            Self::Local | Self::LocalInZone | Self::HostPath => None,
+        }
+    }
+
+    /// The node label that its volumes' affinity goes by.
+    fn topology(self) -> Option<&'static str> {
+        match self {
+            Self::Network | Self::LocalInZone => Some(Self::ZONE),
+            Self::NetworkInDriversZone => Some(Self::DRIVERS_ZONE),
+            Self::Local => Some(HOSTNAME),
+            Self::HostPath => None,
         }
     }
 }
 
 pub(crate) fn install(store: &mut Store) {
-    for (disk, provisioner) in [(Disk::Network, Disk::DRIVER), (Disk::Local, "sandbox.tidewater.dev/local")] {
+    for disk in Disk::ALL {
         store.put(StorageClass {
             metadata: Meta::named("", disk.class()),
-            provisioner: provisioner.into(),
+            provisioner: disk.driver().unwrap_or("sandbox.tidewater.dev/local").into(),
             volume_binding_mode: "WaitForFirstConsumer".into(),
             reclaim_policy: "Delete".into(),
             ..StorageClass::default()
@@ -76,6 +117,7 @@ pub(crate) fn detach(volume: &str, node: &str, store: &mut Store) {
     let claim = store.get::<Volume>(&Key::global(volume)).and_then(|volume| volume.spec.claim_ref.as_ref());
     if claim.is_none_or(|claim| !store.pods_on(node).flat_map(claims_of).any(|used| used == claim.key())) {
         store.remove(Kind::VolumeAttachment, &attachment_key(volume, node));
+        store.edit(&Key::global(node), |node: &mut Node| node.status.volumes_attached.retain(|it| it.name != volume));
     }
 }
 
@@ -106,7 +148,13 @@ fn mount(claim: &Key, node: &str, store: &mut Store) {
     if let Some(csi) = &spec.csi {
         let source = AttachmentSource { persistent_volume_name: metadata.name.clone() };
         let spec = AttachmentSpec { attacher: csi.driver.clone(), node_name: node.into(), source };
+        let attached = AttachedVolume { name: metadata.name.clone() };
         store.put(VolumeAttachment { metadata: Meta::named("", attachment_key(&metadata.name, node).name), spec });
+        store.edit(&Key::global(node), |node: &mut Node| {
+            if !node.status.volumes_attached.contains(&attached) {
+                node.status.volumes_attached.push(attached);
+            }
+        });
     }
 }
 
@@ -122,13 +170,17 @@ fn provision(claim: &Key, node: &str, store: &Store) -> Option<Volume> {
     let labels = &store.get::<Node>(&Key::global(node))?.metadata.labels;
     let Meta { namespace, name, uid, .. } = claim.metadata.clone();
     let mut volume = Volume { metadata: Meta::named("", format_smolstr!("pvc-{uid}")), ..Volume::default() };
-    let is_local = claim.class() == Disk::Local.class();
-    let topology = if is_local { HOSTNAME } else { Disk::ZONE };
-    volume.spec.node_affinity.required = labels.get(topology).map(|value| {
+    let disk = Disk::of_class(claim.class()).unwrap_or(Disk::Network);
+    let place = disk.topology().and_then(|key| Some((key, labels.get(key)?)));
+    volume.spec.node_affinity.required = place.map(|(topology, value)| {
         let match_expressions = vec![Requirement::new(topology, "In", [value.clone()])];
         NodeSelector { node_selector_terms: vec![NodeSelectorTerm { match_expressions, match_fields: Vec::new() }] }
     });
-    volume.spec.csi = (!is_local).then(|| CsiSource { driver: Disk::DRIVER.into(), volume_handle: uid.clone() });
+    match disk.driver() {
+        Some(driver) => volume.spec.csi = Some(CsiSource { driver: driver.into(), volume_handle: uid.clone() }),
+        None if disk == Disk::HostPath => volume.spec.host_path = Some(Present {}),
+        None => volume.spec.local = Some(Present {}),
+    }
     volume.spec.claim_ref = Some(ClaimRef { namespace, name, uid });
     volume.spec.capacity.clone_from(&claim.spec.resources.requests);
     volume.spec.access_modes.clone_from(&claim.spec.access_modes);

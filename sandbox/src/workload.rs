@@ -5,11 +5,14 @@ use std::time::Duration;
 use smol_str::SmolStr;
 use tidewater_core::names::HOSTNAME;
 use tidewater_provider::Quantity;
-use tidewater_sim::wire::{Container, LabelSelector, PodAffinityTerm, PodTemplate, SpreadConstraint, Toleration};
+use tidewater_sim::wire::{
+    ClaimSource, Container, LabelSelector, NodeSelectorTerm, PodAffinityTerm, PodTemplate, PodVolume,
+    PreferredNodeTerm, PreferredPodTerm, Requirement, SpreadConstraint, Toleration,
+};
 
 use crate::Disk;
 
-/// Pods of one template in the namespace `default`, and the controller that keeps them. Each has the label `app`.
+/// Pods of one template in one namespace, by default `default`, and the controller that keeps them. Each has the label `app`.
 ///
 /// ```
 /// # use tidewater_sandbox::Workload;
@@ -18,9 +21,12 @@ use crate::Disk;
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub(crate) name: SmolStr,
+    pub(crate) namespace: SmolStr,
     pub(crate) style: Style,
     pub(crate) replicas: u32,
     pub(crate) template: PodTemplate,
+    /// What admission adds to each pod.
+    pub(crate) injected: Option<Container>,
     pub(crate) max_unavailable: Option<i32>,
 }
 
@@ -30,10 +36,14 @@ pub(crate) enum Style {
     StatefulSet(Disk),
     Job(Duration),
     DaemonSet,
+    NodeAgent,
     Bare,
 }
 
 impl Workload {
+    /// The kind of the custom resource that owns the pods of [`Workload::node_agent`].
+    pub const AGENT_KIND: &str = "NodeAgent";
+
     /// Pods that are replaced as soon as they are deleted.
     pub fn deployment(name: &str, replicas: u32) -> Self {
         Self::new(name, Style::Deployment, replicas)
@@ -54,6 +64,11 @@ impl Workload {
         Self::new(name, Style::DaemonSet, 0).tolerating("")
     }
 
+    /// Like a DaemonSet, but an operator makes the pods, so no template in the cluster foretells them.
+    pub fn node_agent(name: &str) -> Self {
+        Self::new(name, Style::NodeAgent, 0).tolerating("")
+    }
+
     /// Pods that nothing replaces.
     pub fn bare(name: &str, pods: u32) -> Self {
         Self::new(name, Style::Bare, pods)
@@ -63,7 +78,37 @@ impl Workload {
         let mut template = PodTemplate::default();
         template.metadata.labels.insert("app", name);
         template.spec.containers.push(Container { name: "main".into(), ..Container::default() });
-        Self { name: name.into(), style, replicas, template, max_unavailable: None }
+        let (name, namespace) = (name.into(), "default".into());
+        Self { name, namespace, style, replicas, template, injected: None, max_unavailable: None }
+    }
+
+    /// How many pods it wants.
+    pub fn replicas(&self) -> u32 {
+        self.replicas
+    }
+
+    /// What its pods are made from.
+    pub fn template(&self) -> &PodTemplate {
+        &self.template
+    }
+
+    /// The pods are in this namespace. Workloads need different names even in different namespaces.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Admission gives each pod a container that asks for this much CPU, which the template does not show.
+    pub fn injected_with(self, millicores: u32) -> Self {
+        let mut container = Container { name: "injected".into(), ..Container::default() };
+        container.resources.requests.insert("cpu".into(), Quantity::from_millis(millicores.into()));
+        Self { injected: Some(container), ..self }
+    }
+
+    /// The pods mount an existing claim, as a volume that is named like it.
+    pub fn mounting(self, claim: &str) -> Self {
+        let persistent_volume_claim = Some(ClaimSource { claim_name: claim.into() });
+        let volume = PodVolume { name: claim.into(), persistent_volume_claim, ..PodVolume::default() };
+        self.with(|template| template.spec.volumes.push(volume))
     }
 
     /// Each pod asks for this much CPU and memory.
@@ -97,8 +142,7 @@ impl Workload {
 
     /// No two of the pods share a node.
     pub fn one_per_node(self) -> Self {
-        let label_selector = Some(self.selector());
-        let term = PodAffinityTerm { label_selector, topology_key: HOSTNAME.into(), ..PodAffinityTerm::default() };
+        let term = self.same_node();
         self.with(|template| template.spec.affinity.pod_anti_affinity.required.push(term))
     }
 
@@ -114,6 +158,32 @@ impl Workload {
         self.with(|template| template.spec.topology_spread_constraints.push(constraint))
     }
 
+    /// The pods would rather be spread over the values of this node label.
+    pub fn preferably_spread_over(self, topology_key: &str) -> Self {
+        self.spread_over(topology_key).with(|template| {
+            if let Some(constraint) = template.spec.topology_spread_constraints.last_mut() {
+                constraint.when_unsatisfiable = "ScheduleAnyway".into();
+            }
+        })
+    }
+
+    /// The pods would rather not share a node.
+    pub fn preferably_apart(self) -> Self {
+        let term = PreferredPodTerm { weight: 100, pod_affinity_term: self.same_node() };
+        self.with(|template| template.spec.affinity.pod_anti_affinity.preferred.push(term))
+    }
+
+    /// The pods would rather run on nodes with this label.
+    pub fn preferring(self, key: &str, value: &str) -> Self {
+        let preference = NodeSelectorTerm {
+            match_expressions: vec![Requirement::new(key, "In", [value])],
+            match_fields: Vec::new(),
+        };
+        self.with(|template| {
+            template.spec.affinity.node_affinity.preferred.push(PreferredNodeTerm { weight: 100, preference })
+        })
+    }
+
     /// A disruption budget lets this many of the pods be unavailable.
     pub fn max_unavailable(self, pods: u16) -> Self {
         Self { max_unavailable: Some(pods.into()), ..self }
@@ -123,6 +193,11 @@ impl Workload {
     pub fn with(mut self, change: impl FnOnce(&mut PodTemplate)) -> Self {
         change(&mut self.template);
         self
+    }
+
+    fn same_node(&self) -> PodAffinityTerm {
+        let label_selector = Some(self.selector());
+        PodAffinityTerm { label_selector, topology_key: HOSTNAME.into(), ..PodAffinityTerm::default() }
     }
 
     pub(crate) fn selector(&self) -> LabelSelector {

@@ -16,7 +16,7 @@ pub(crate) struct World {
     pub agenda: Agenda,
     pub controllers: Controllers,
     pub nodes: Nodes,
-    scheduler: Scheduler,
+    pub scheduler: Scheduler,
 }
 
 pub(crate) async fn live(sandbox: Sandbox) {
@@ -86,6 +86,7 @@ impl World {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
     use std::time::Duration;
 
     use tidewater_core::cluster::Cluster;
@@ -95,7 +96,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::{Disk, Machine, Workload, run};
+    use crate::{Disk, Machine, Scoring, Workload, run};
 
     async fn boot(sandbox: &Sandbox, names: &[&str]) {
         names.iter().for_each(|name| sandbox.boot(Machine::new(*name, NodeTemplate::linux("amd64", 2, 4 << 30))));
@@ -130,6 +131,23 @@ mod tests {
             sleep(Duration::from_secs(31)).await;
             assert_eq!(pods(&sandbox).len(), 2);
         });
+    }
+
+    #[test]
+    fn each_scoring_shares_pods_out_in_its_own_way() {
+        let shares = |scoring, seed| {
+            run(|sandbox| async move {
+                sandbox.set_scoring(scoring, seed);
+                boot(&sandbox, &["a", "b"]).await;
+                sandbox.deploy(Workload::deployment("web", 4).requests(500, 512));
+                sleep(Duration::from_secs(1)).await;
+                homes(&sandbox).iter().filter(|home| *home == "a").count()
+            })
+        };
+        let all_shares = |scoring| BTreeSet::from_iter((0..50).map(|seed| shares(scoring, seed)));
+        assert_eq!(all_shares(Scoring::Default), [2].into());
+        assert_eq!(all_shares(Scoring::Packing), [0, 4].into());
+        assert_eq!(all_shares(Scoring::Random), [0, 1, 2, 3, 4].into());
     }
 
     #[test]

@@ -48,6 +48,15 @@ impl Account {
         self.groups.iter().find(|group| group.name == name)
     }
 
+    pub fn set_groups(&mut self, groups: Vec<Group>) {
+        let former = std::mem::replace(&mut self.groups, groups);
+        for instance in self.instances.values_mut().filter(|instance| instance.price.is_none()) {
+            if offering_among(&self.groups, instance).is_none() {
+                instance.price = offering_among(&former, instance).and_then(|offering| offering.price.clone());
+            }
+        }
+    }
+
     pub fn named(&self, name: &str) -> Option<&Instance> {
         self.instances.get(self.ids_by_name.get(name)?)
     }
@@ -110,10 +119,14 @@ impl Account {
     }
 
     fn offering_of(&self, instance: &Instance) -> Option<&Offering> {
-        self.group(&instance.group)?.offering(&instance.offering)
+        offering_among(&self.groups, instance)
     }
 
     fn announce(&mut self, event: Event) {
         self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
     }
+}
+
+fn offering_among<'a>(groups: &'a [Group], instance: &Instance) -> Option<&'a Offering> {
+    groups.iter().find(|group| group.name == instance.group)?.offering(&instance.offering)
 }

@@ -23,7 +23,7 @@ pub enum Call {
 
 /// Something that goes wrong.
 ///
-/// Where `SoldOut`, `Misconfigured`, `Quota` or `SharedLimit` refuses an instance, a group that launches by name
+/// Where `SoldOut`, `Misconfigured`, a quota or `SharedLimit` refuses an instance, a group that launches by name
 /// returns the error, and one that launches by size lists a failed instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -33,6 +33,10 @@ pub enum Fault {
     Misconfigured(String),
     /// The account may have only this many instances.
     Quota(u32),
+    /// The account may have no more of the offering with this ID.
+    OfferingQuota(String),
+    /// The group of this name may have no more instances.
+    GroupQuota(String),
     /// A cap that the inventory reports and launches run into.
     SharedLimit(SharedLimit),
     /// Every call is refused, and told to wait this long.
@@ -197,6 +201,12 @@ impl Account {
             }
             Fault::Quota(most) if made.clone().count() >= *most as usize => {
                 Some(ProviderError::quota(format!("the account may have {most} instances")))
+            }
+            Fault::OfferingQuota(id) if *id == order.offering => {
+                Some(ProviderError::offering_quota(format!("the account may have no more of {id}")))
+            }
+            Fault::GroupQuota(name) if *name == order.group => {
+                Some(ProviderError::group_quota(format!("the subnet of {name} is full")))
             }
             Fault::SharedLimit(limit) if limit.groups.contains(&order.group) && is_full(limit) => {
                 Some(ProviderError::quota(format!("{} is full", limit.name)))

@@ -90,9 +90,9 @@ impl SimulatedCloud {
         self.account().latency = latency;
     }
 
-    /// Replaces the groups. Instances stay as they are.
+    /// Replaces the groups. Instances stay, and those whose offering goes are listed with its price from then on.
     pub fn set_groups(&self, groups: Vec<Group>) {
-        self.account().groups = groups;
+        self.account().set_groups(groups);
     }
 
     /// Every event from now on, in order.

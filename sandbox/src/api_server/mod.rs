@@ -64,6 +64,14 @@ impl MemoryCluster {
         locked(&self.extras).denied.push((verb.to_owned(), resource.to_owned()));
     }
 
+    /// Deletes a ConfigMap, if there is one.
+    pub fn delete_config_map(&self, key: &Key) {
+        let Extras { config_maps, config_map_watchers, .. } = &mut *locked(&self.extras);
+        if config_maps.remove(key).is_some() {
+            config_map_watchers.retain(|(watched, watcher)| watched != key || watcher.send(None).is_ok());
+        }
+    }
+
     /// The latest 10,000 events, oldest first.
     pub fn events(&self) -> Vec<ObjectEvent> {
         locked(&self.extras).events.iter().cloned().collect()

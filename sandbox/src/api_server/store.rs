@@ -98,6 +98,11 @@ impl Store {
         self.of_kind(T::KIND).filter_map(|object| T::of(object))
     }
 
+    /// The names of a kind's objects.
+    pub fn keys(&self, kind: Kind) -> Vec<Key> {
+        self.of_kind(kind).map(|object| object.key()).collect()
+    }
+
     /// The pods that are bound to a node.
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a wire::Pod> + use<'a> {
         self.pods_by_node.get(node).into_iter().flatten().filter_map(|key| self.get(key))

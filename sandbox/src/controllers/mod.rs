@@ -40,15 +40,17 @@ struct Slot {
     done: bool,
 }
 
-pub(crate) fn is_daemon(pod: &Pod) -> bool {
-    pod.metadata.controller().is_some_and(|owner| owner.kind == Kind::DaemonSet.name())
+fn is_daemon(pod: &Pod) -> bool {
+    pod.metadata
+        .controller()
+        .is_some_and(|owner| [Kind::DaemonSet.name(), Workload::AGENT_KIND].contains(&&*owner.kind))
 }
 
 impl Controllers {
     pub fn deploy(&mut self, workload: Workload, store: &mut Store) {
         objects::publish(&workload, store);
         let name = workload.name.clone();
-        if workload.style == Style::DaemonSet {
+        if matches!(workload.style, Style::DaemonSet | Style::NodeAgent) {
             self.changed_nodes.extend(store.all::<Node>().map(|node| node.metadata.name.clone()));
             self.daemon_sets.insert(name, workload);
         } else {
@@ -56,6 +58,10 @@ impl Controllers {
             self.changed_sets.insert(name.clone());
             self.sets.insert(name, Set { workload, slots, pods_made });
         }
+    }
+
+    pub fn workload(&self, name: &str) -> Option<&Workload> {
+        self.sets.get(name).map(|set| &set.workload).or_else(|| self.daemon_sets.get(name))
     }
 
     pub fn scale(&mut self, name: &str, replicas: u32, store: &mut Store) {

@@ -3,18 +3,16 @@
 use smol_str::{SmolStr, format_smolstr};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{
-    Budget, BudgetSpec, BudgetStatus, Claim, ClaimSource, Controller, ControllerSpec, DaemonSet, DaemonSetSpec,
-    IntOrString, Kind, Meta, Node, Object, OwnerReference, Pod, PodVolume,
+    Budget, BudgetSpec, BudgetStatus, Claim, ClaimSource, Controller, ControllerSelector, ControllerSpec, DaemonSet,
+    DaemonSetSpec, IntOrString, Kind, Meta, Node, Object, OwnerReference, Pod, PodVolume, TemplateHead,
 };
 
 use crate::Disk;
 use crate::api_server::Store;
 use crate::workload::{Style, Workload};
 
-const NAMESPACE: &str = "default";
-
 fn meta(workload: &Workload) -> Meta {
-    Meta::named(NAMESPACE, workload.name.clone())
+    Meta::named(workload.namespace.clone(), workload.name.clone())
 }
 
 fn controller_kind(workload: &Workload) -> Option<Kind> {
@@ -23,7 +21,7 @@ fn controller_kind(workload: &Workload) -> Option<Kind> {
         Style::StatefulSet(_) => Some(Kind::StatefulSet),
         Style::Job(_) => Some(Kind::Job),
         Style::DaemonSet => Some(Kind::DaemonSet),
-        Style::Bare => None,
+        Style::NodeAgent | Style::Bare => None,
     }
 }
 
@@ -33,9 +31,11 @@ fn replicas(workload: &Workload) -> i32 {
 
 pub(super) fn publish(workload: &Workload, store: &mut Store) {
     let controller = |replicas, volume_claim_templates| {
+        let selector = Some(ControllerSelector::Selector(workload.selector()));
+        let template = Some(Box::new(TemplateHead { metadata: workload.template.metadata.clone() }));
         Box::new(Controller {
             metadata: meta(workload),
-            spec: ControllerSpec { replicas, selector: None, volume_claim_templates, template: None },
+            spec: ControllerSpec { replicas, selector, volume_claim_templates, template },
         })
     };
     let wanted = Some(replicas(workload));
@@ -51,7 +51,7 @@ pub(super) fn publish(workload: &Workload, store: &mut Store) {
                 spec: DaemonSetSpec { template: workload.template.clone() },
             });
         }
-        Style::Bare => {}
+        Style::NodeAgent | Style::Bare => {}
     }
     let Some(most) = workload.max_unavailable else { return store.remove(Kind::Budget, &meta(workload).key()) };
     let (selector, max_unavailable) = (Some(workload.selector()), Some(IntOrString::Int(most)));
@@ -81,7 +81,8 @@ pub(super) fn report_budget(workload: &Workload, healthy: usize, store: &mut Sto
 }
 
 pub(super) fn pod(workload: &Workload, name: SmolStr, store: &Store) -> Pod {
-    let mut pod = workload.template.instantiate(NAMESPACE, name);
+    let mut pod = workload.template.instantiate(workload.namespace.clone(), name);
+    pod.spec.containers.extend(workload.injected.clone());
     let owner = controller_kind(workload).and_then(|kind| store.object(kind, &meta(workload).key()));
     pod.metadata.owner_references.extend(owner.map(|owner| OwnerReference {
         api_version: format_smolstr!("{}/{}", owner.kind().group(), owner.kind().version()),
@@ -90,6 +91,15 @@ pub(super) fn pod(workload: &Workload, name: SmolStr, store: &Store) -> Pod {
         uid: owner.meta().uid.clone(),
         controller: true,
     }));
+    if workload.style == Style::NodeAgent {
+        pod.metadata.owner_references.push(OwnerReference {
+            api_version: "sandbox.tidewater.dev/v1".into(),
+            kind: Workload::AGENT_KIND.into(),
+            name: workload.name.clone(),
+            uid: format_smolstr!("uid-{}", workload.name),
+            controller: true,
+        });
+    }
     if let Style::StatefulSet(disk) = workload.style {
         let name = disk.claim_template().metadata.name;
         let source = ClaimSource { claim_name: format_smolstr!("{name}-{}", pod.metadata.name) };
@@ -100,8 +110,10 @@ pub(super) fn pod(workload: &Workload, name: SmolStr, store: &Store) -> Pod {
 
 pub(super) fn ensure_claim(workload: &Workload, disk: Disk, ordinal: usize, store: &mut Store) {
     let template = disk.claim_template();
-    let mut metadata =
-        Meta::named(NAMESPACE, format_smolstr!("{}-{}-{ordinal}", template.metadata.name, workload.name));
+    let mut metadata = Meta::named(
+        workload.namespace.clone(),
+        format_smolstr!("{}-{}-{ordinal}", template.metadata.name, workload.name),
+    );
     if store.get::<Claim>(&metadata.key()).is_none() {
         metadata.labels = workload.selector().match_labels;
         store.put(Claim { metadata, spec: template.spec, ..Claim::default() });
@@ -113,7 +125,7 @@ pub(super) fn ensure_daemon(workload: &Workload, node: &str, store: &mut Store) 
     let selected =
         workload.template.spec.node_selector.iter().all(|(key, value)| metadata.labels.get(key) == Some(value));
     let name = format_smolstr!("{}-{node}", workload.name);
-    if selected && store.get::<Pod>(&Key::new(NAMESPACE, name.clone())).is_none() {
+    if selected && store.get::<Pod>(&Key::new(workload.namespace.clone(), name.clone())).is_none() {
         let mut pod = pod(workload, name, store);
         pod.spec.node_name = node.into();
         store.put(pod);

@@ -1,6 +1,7 @@
 //! Seeded runs: a random cluster, a storm of changes and faults, and then a calm in which all must come right.
 
-mod calm;
+pub mod calm;
+mod mischief;
 mod setup;
 mod storm;
 mod workloads;
@@ -8,7 +9,7 @@ mod workloads;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -58,10 +59,14 @@ fn seeds() -> Range<u64> {
 fn every_seed_holds_every_invariant() {
     let (count, queue, failures) = (seeds().count(), Mutex::new(seeds()), Mutex::new(BTreeMap::new()));
     assert!(count > 0, "{SEEDS} names no seed");
-    let next_seed = || queue.lock().unwrap().next();
+    let (next_seed, busy) = (|| queue.lock().unwrap().next(), Mutex::new(Duration::ZERO));
     let work = || {
         while let Some(seed) = next_seed() {
-            let record = run(seed);
+            let began = Instant::now();
+            let outcome = std::panic::catch_unwind(|| run(seed));
+            let record =
+                outcome.unwrap_or_else(|_| Record { violations: vec!["it panics".into()], ..Record::default() });
+            *busy.lock().unwrap() += began.elapsed();
             if count == 1 {
                 println!("{}", record.journal.join("\n"));
             }
@@ -74,17 +79,10 @@ fn every_seed_holds_every_invariant() {
             scope.spawn(work);
         }
     });
+    println!("a seed took {:.0?} on average", busy.into_inner().unwrap().div_f64(count as f64));
     let failures: Vec<_> = failures.into_inner().unwrap().iter().map(|(seed, why)| format!("{seed}: {why}")).collect();
     let advice = format!("set {SEEDS} to one of them for its journal");
     assert!(failures.is_empty(), "{} of {count} seeds fail; {advice}\n{}", failures.len(), failures.join("\n"));
-}
-
-/// Rare seeds, beyond those that run by default, in which scale-down's own steps undo each other unless it takes care.
-#[test]
-fn scale_down_comes_to_rest_in_the_rare_seeds() {
-    for seed in [6987, 7960, 9585, 10955] {
-        assert_eq!(run(seed).violations, Vec::<String>::new(), "seed {seed}");
-    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Random clouds, machines, settings and bystanders.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -9,17 +9,21 @@ use tidewater_core::Settings;
 use tidewater_core::names::SCALE_DOWN_DISABLED;
 use tidewater_core::settings::ExpanderName;
 use tidewater_provider::{Effect, Group, Headroom, Instance, Launching, Offering, Owner, Quantity, Taint};
-use tidewater_sandbox::{Boot, Machine, Workload};
+use tidewater_sandbox::{Boot, Machine, Scoring, Workload};
 use tidewater_simulated::SimulatedCloud;
 
 use super::Dice;
-use crate::rig::catalogue::{fallback, group, offering};
+use crate::rig::catalogue::{STARTUP_TAINT, fallback, group, offering, with_drivers_zone};
 use crate::rig::{self, Rig, hours, mins, secs, sleep};
 
 pub const ZONES: [&str; 2] = ["east", "west"];
 pub const RESERVED: &str = "reserved";
 /// A label that only an operator gives.
 pub const SPECIAL: &str = "special";
+/// A label and a taint that some groups' nodes have and their templates lack.
+pub const ROLE: &str = "role";
+pub const DEDICATED: &str = "dedicated";
+pub const COUNTS_AS_DAEMON: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const TYPES: [(&str, i64, f64); 5] =
     [("s", 2, 5.0), ("m", 4, 8.5), ("l", 8, 16.0), ("dear-s", 2, 19.0), ("dear-m", 4, 35.5)];
 
@@ -27,7 +31,9 @@ pub struct Setup {
     pub clouds: Vec<SimulatedCloud>,
     pub groups: Vec<Group>,
     pub settings: Settings,
-    pub quirks: Arc<BTreeMap<String, Quirk>>,
+    pub quirks: Arc<BTreeMap<String, Vec<Quirk>>>,
+    /// What is wrong with the next machine that boots, and with that one alone.
+    pub next_flaw: Arc<Mutex<Option<Quirk>>>,
 }
 
 /// How all of a group's machines differ from what is promised.
@@ -40,6 +46,8 @@ pub enum Quirk {
     UndeclaredTaint(Duration),
     ProviderId(&'static str),
     Lingers(Duration),
+    ExtraLabel,
+    ExtraTaint,
 }
 
 impl Quirk {
@@ -53,10 +61,12 @@ impl Quirk {
             }
             Self::NoPoolLabel => drop(machine.template.labels.remove("pool")),
             Self::UndeclaredTaint(time) => {
-                machine.startup_taint = Some((Taint::new("agent-not-ready", "", Effect::NoSchedule), *time));
+                machine.startup_taint = Some((Taint::new(STARTUP_TAINT, "", Effect::NoSchedule), *time));
             }
             Self::ProviderId(id) => machine.provider_id = id.replace("{}", &machine.name),
             Self::Lingers(time) => machine.lingers = *time,
+            Self::ExtraLabel => drop(machine.template.labels.insert(ROLE.into(), "build".into())),
+            Self::ExtraTaint => machine.template.taints.push(Taint::new(DEDICATED, "", Effect::NoSchedule)),
         }
     }
 }
@@ -65,20 +75,70 @@ pub async fn build(rig: &Rig, dice: &mut Rng) -> Setup {
     let (mut clouds, mut groups) = (Vec::new(), Vec::new());
     for name in ["a", "b"].into_iter().take(if dice.one_in(3) { 2 } else { 1 }) {
         let launching = if dice.one_in(3) { Launching::BySize } else { Launching::ByName };
-        let own: Vec<_> = (0..dice.u32(1..=3)).map(|n| random_group(&format!("{name}{n}"), launching, dice)).collect();
+        let own = (0..dice.u32(1..=3)).map(|n| random_group(&format!("{name}{n}"), launching, dice));
+        let own: Vec<_> = own.collect();
         clouds.push(rig.add_cloud(name, own.clone()));
         groups.extend(own);
     }
-    let quirks: Arc<BTreeMap<_, _>> = Arc::new(groups.iter().map(|group| (group.name.clone(), quirk(dice))).collect());
-    let of_groups = quirks.clone();
-    rig.sandbox.on_boot(move |instance, machine| of_groups[&instance.group].apply(machine));
-    let setup = Setup { clouds, groups, settings: random_settings(dice), quirks };
+    let quirks = Arc::new(groups.iter().map(|group| (group.name.clone(), quirks(dice))).collect());
+    let mut setup = Setup { clouds, groups, settings: random_settings(dice), quirks, next_flaw: Arc::default() };
+    setup.settings.reporting.write_status = !dice.one_in(12);
+    install_quirks(rig, &setup);
     describe(rig, &setup);
+    add_surroundings(rig, dice);
     add_bystanders(rig, &setup, dice).await;
     for _ in 0..if setup.settings.leader_election.enabled { 2 } else { 1 } {
         rig.start(setup.settings.clone());
     }
     setup
+}
+
+fn install_quirks(rig: &Rig, setup: &Setup) {
+    let (quirks, next_flaw, referee) = (setup.quirks.clone(), setup.next_flaw.clone(), rig.referee.clone());
+    rig.sandbox.on_boot(move |instance, machine| {
+        quirks[&instance.group].iter().for_each(|quirk| quirk.apply(machine));
+        if let Some(flaw) = next_flaw.lock().unwrap().take() {
+            referee.note(format_args!("fault: {} is a bad machine: {flaw:?}", machine.name));
+            referee.note_unsound(&machine.name);
+            flaw.apply(machine);
+        }
+    });
+}
+
+fn quirks(dice: &mut Rng) -> Vec<Quirk> {
+    let extra = dice.one_in(5).then(|| dice.pick(&[Quirk::ExtraLabel, Quirk::ExtraTaint]));
+    [quirk(dice)].into_iter().chain(extra).collect()
+}
+
+/// The scheduler, load that no template shows, and nodes and servers that are none of our business.
+fn add_surroundings(rig: &Rig, dice: &mut Rng) {
+    let scoring = dice.pick(&[Scoring::Default, Scoring::Default, Scoring::Packing, Scoring::Random]);
+    rig.note(format_args!("the scheduler's scoring is {scoring:?}"));
+    rig.sandbox.set_scoring(scoring, dice.u64(..));
+    if dice.one_in(4) {
+        let (cpu, agent) = (dice.pick(&[200, 600, 1200]), Workload::node_agent("hidden"));
+        let (what, load) = dice.pick(&[
+            ("a DaemonSet's injected container", Workload::daemon_set("hidden").injected_with(cpu)),
+            ("a DaemonSet's injected container", Workload::daemon_set("hidden").injected_with(cpu)),
+            ("an operator's agent", agent.clone().requests(cpu, 128)),
+            ("an operator's annotated agent", agent.requests(cpu, 128).annotated(COUNTS_AS_DAEMON, "true")),
+        ]);
+        rig.note(format_args!("{what} takes {cpu}m of every node"));
+        rig.sandbox.deploy(load);
+    }
+    if dice.one_in(6) {
+        for number in 0..2 {
+            let mut template = offering("s", dice.pick(&ZONES), 2, 0.0).template;
+            template.taints.extend(dice.bool().then(|| Taint::new("control-plane", "", Effect::NoSchedule)));
+            rig.add_hand_made(&format!("fixed-{number}"), template);
+        }
+    }
+    if dice.one_in(10) {
+        rig.note("a group of another cluster is discovered");
+        let theirs =
+            Group { launching: Launching::BySize, ..group("elsewhere", 2, vec![offering("s", "east", 2, 5.0)]) };
+        rig.add_other_clusters_servers(&rig.add_cloud("c", vec![theirs.clone()]), &theirs);
+    }
 }
 
 fn random_offering(dice: &mut Rng) -> Offering {
@@ -105,7 +165,9 @@ fn random_group(name: &str, launching: Launching, dice: &mut Rng) -> Group {
         _ => Headroom::default(),
     };
     let (min, billing_period) = (dice.pick(&[0, 0, 0, 1, 2]), dice.bool().then_some(hours(1)));
-    Group { min, launching, billing_period, headroom, ..group(name, dice.u32(2..8), offerings) }
+    let (min, max) = if dice.one_in(10) { (2, 2) } else { (min, dice.u32(2..8)) };
+    let group = Group { min, launching, billing_period, headroom, ..group(name, max, offerings) };
+    if dice.bool() { with_drivers_zone(group) } else { group }
 }
 
 fn quirk(dice: &mut Rng) -> Quirk {
@@ -155,7 +217,8 @@ fn describe(rig: &Rig, setup: &Setup) {
             "{name}: {min}..{max} {launching:?} {billing_period:?} spare {spare:?} {quirk:?} {kinds:?}"
         ));
     }
-    let Settings { limits, scale_up, scale_down, consolidation, .. } = &setup.settings;
+    let Settings { limits, scale_up, scale_down, consolidation, reporting, .. } = &setup.settings;
+    rig.note(format_args!("write_status is {}", reporting.write_status));
     rig.note(format_args!("{limits:?} {scale_up:?} {scale_down:?} {consolidation:?}"));
 }
 
@@ -166,10 +229,7 @@ async fn add_bystanders(rig: &Rig, setup: &Setup, dice: &mut Rng) {
         rig.sandbox.deploy(Workload::daemon_set("agent").requests(100, 128));
     }
     if dice.bool() {
-        let mut machine = Machine::new("hand-made", offering("m", "east", 4, 0.0).template);
-        machine.template.labels.insert("hand-made".into(), "true".into());
-        rig.sandbox.boot(machine);
-        rig.referee.protect("hand-made");
+        rig.add_hand_made("hand-made", offering("m", "east", 4, 0.0).template);
     }
     if group.launching == Launching::BySize {
         return sleep(mins(2)).await;

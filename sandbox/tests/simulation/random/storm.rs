@@ -11,8 +11,8 @@ use tidewater_simulated::{Call, Fault};
 use tokio::task::JoinSet;
 
 use super::setup::{SPECIAL, Setup};
-use super::{Dice, workloads};
-use crate::rig::{Rig, Weather, has_taint, mins, secs, sleep};
+use super::{Dice, mischief, workloads};
+use crate::rig::{Break, Rig, Weather, has_taint, mins, secs, sleep};
 
 struct Storm<'a> {
     rig: &'a Rig,
@@ -25,15 +25,21 @@ struct Storm<'a> {
 }
 
 pub async fn rage(rig: &Rig, setup: &Setup, dice: &mut Rng) {
-    let ambush = tokio::task::spawn_local(ambush_removals(rig.clone(), dice.fork()));
+    let mut ambushes = JoinSet::new();
+    ambushes.spawn_local(ambush_removals(rig.clone(), dice.fork()));
+    ambushes.spawn_local(mischief::ambush_removals(rig.clone(), dice.fork()));
     let mut storm = Storm { rig, setup, dice, workloads: Vec::new(), cures: JoinSet::new(), has_dead_node: false };
     for _ in 0..storm.dice.u32(15..70) {
         storm.strike();
+        if storm.dice.one_in(4) {
+            mischief::strike(rig, setup, &storm.workloads, storm.dice, &mut storm.cures);
+        }
         let longest = storm.dice.pick(&[1, 5, 60, 300, 1200]);
         sleep(storm.dice.seconds(0..longest)).await;
     }
     storm.cures.join_all().await;
-    ambush.abort();
+    drop(ambushes);
+    setup.next_flaw.lock().unwrap().take();
     setup.clouds.iter().for_each(|cloud| cloud.heal_all());
     rig.replicas().iter().for_each(|replica| replica.kill_after(u32::MAX));
     *rig.weather() = Weather::default();
@@ -141,7 +147,7 @@ impl Storm<'_> {
             2 => replica.partition(time),
             3 | 4 => {
                 self.rig.note(format_args!("fault: the watch of {kind:?} breaks for {time:?}"));
-                replica.break_watch(kind, time, choice == 3);
+                replica.break_watch(kind, time, if choice == 3 { Break::Relist } else { Break::Resume });
             }
             _ => replica.kill_after(self.dice.u32(..20)),
         }

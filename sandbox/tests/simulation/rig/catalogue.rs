@@ -5,6 +5,9 @@ use tidewater_sandbox::Disk;
 
 use super::hours;
 
+/// A taint that nobody has declared, and that is lifted once a node has started.
+pub const STARTUP_TAINT: &str = "agent-not-ready";
+
 /// A server with 2 GiB a core. Its ID is `<name>/<zone>`.
 pub fn offering(name: &str, zone: &str, cores: i64, monthly: f64) -> Offering {
     let mut template = NodeTemplate::linux("amd64", cores, cores << 31);
@@ -25,6 +28,14 @@ pub fn group(name: &str, max: u32, mut offerings: Vec<Offering>) -> Group {
 /// Up to ten servers of four cores, of a type that is named like the group.
 pub fn pool(name: &str, monthly: f64) -> Group {
     group(name, 10, vec![offering(name, "east", 4, monthly)])
+}
+
+/// Gives the group's nodes the zone label of the second network driver.
+pub fn with_drivers_zone(mut group: Group) -> Group {
+    for labels in group.offerings.iter_mut().map(|offering| &mut offering.template.labels) {
+        labels.insert(Disk::DRIVERS_ZONE.into(), labels[Disk::ZONE].clone());
+    }
+    group
 }
 
 pub fn fallback(offering: Offering) -> Offering {

@@ -4,18 +4,37 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::stream::BoxStream;
+use tidewater_core::Clock;
 use tidewater_core::cluster::{
     Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope,
 };
 use tidewater_provider::{Group, Instance, Inventory, NodeMatch, Order, Provider, ProviderError, async_trait};
 use tidewater_sandbox::MemoryCluster;
 use tidewater_sim::Key;
-use tidewater_sim::wire::{Kind, Node, Object, Pod};
+use tidewater_sim::wire::{Kind, Meta, Node, Object, Pod};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 
 use super::relay::{Break, relay};
 use super::{Deed, Referee, Rig, secs, sleep};
+
+/// An object on which this label is `true` cannot be decoded.
+pub const UNREADABLE: &str = "unreadable";
+/// In the message of each error that a [`Hiccup`] causes.
+pub const HICCUP: &str = "a passing hiccup";
+
+pub fn is_unreadable(object: &Meta) -> bool {
+    object.labels.get(UNREADABLE).is_some_and(|value| value == "true")
+}
+
+/// A refusal by the API server that is over in seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hiccup {
+    /// Reads of Nodes, pods and other watched objects fail, as when we are throttled.
+    Reads,
+    /// Evictions are forbidden, as in a namespace that is being deleted.
+    Evictions,
+}
 
 /// How the API server behaves, for every replica.
 pub struct Weather {
@@ -46,6 +65,7 @@ pub struct Link {
     identity: Arc<str>,
     pub(super) cluster: MemoryCluster,
     referee: Referee,
+    clock: Clock,
     weather: Arc<Mutex<Weather>>,
     /// Closed when the process dies.
     life: Arc<Semaphore>,
@@ -56,7 +76,8 @@ pub struct Link {
 struct State {
     fuse: Option<u32>,
     cut_until: Option<Instant>,
-    watches: Vec<(Kind, mpsc::UnboundedSender<Break>)>,
+    hiccup: Option<(Hiccup, Instant)>,
+    watches: Vec<(Kind, mpsc::UnboundedSender<(Break, Instant)>)>,
 }
 
 impl Link {
@@ -65,6 +86,7 @@ impl Link {
             identity: identity.into(),
             cluster: rig.sandbox.cluster().clone(),
             referee: rig.referee.clone(),
+            clock: rig.sandbox.clock(),
             weather: rig.weather.clone(),
             life: Arc::new(Semaphore::new(0)),
             state: Arc::default(),
@@ -85,13 +107,26 @@ impl Link {
 
     pub fn partition(&self, time: Duration) {
         self.state().cut_until = Some(Instant::now() + time);
-        self.break_watches(|_| true, time, true);
+        self.break_watches(|_| true, time, Break::Relist);
     }
 
-    pub fn break_watches(&self, which: impl Fn(Kind) -> bool, time: Duration, relist: bool) {
+    pub fn break_watches(&self, which: impl Fn(Kind) -> bool, time: Duration, how: Break) {
+        self.blind(time);
         for (_, watch) in self.state().watches.iter().filter(|(kind, _)| which(*kind)) {
-            watch.send(Break { until: Instant::now() + time, relist }).ok();
+            watch.send((how, Instant::now() + time)).ok();
         }
+    }
+
+    pub fn hiccup(&self, hiccup: Hiccup, time: Duration) {
+        self.state().hiccup = Some((hiccup, Instant::now() + time));
+    }
+
+    fn has_hiccup(&self, wanted: Hiccup) -> bool {
+        self.state().hiccup.is_some_and(|(hiccup, until)| hiccup == wanted && Instant::now() < until)
+    }
+
+    fn blind(&self, time: Duration) {
+        self.referee.sight().blind(self.clock.now(), time);
     }
 
     pub(super) fn lag(&self) -> Duration {
@@ -126,18 +161,40 @@ impl Link {
         let (latency, fails) = {
             let mut weather = self.weather.lock().unwrap();
             let most = weather.latency;
+            self.referee.sight().note_latency(most, self.clock.now());
             (weather.up_to(most), weather.dice.f64() < weather.failures / 2.0)
         };
         let is_cut = self.state().cut_until.is_some_and(|until| Instant::now() < until);
         sleep(if is_cut { secs(20) } else { latency }).await;
         self.halt_if_dead().await;
-        if is_cut || fails { Err(ClusterError::Failed("the connection was lost".into())) } else { Ok(()) }
+        if is_cut || fails {
+            self.blind(Duration::ZERO);
+            return Err(ClusterError::Failed("the connection was lost".into()));
+        }
+        Ok(())
     }
 
     async fn call<T>(&self, call: impl Future<Output = Result<T, ClusterError>>) -> Result<T, ClusterError> {
         self.travel().await?;
         let reply = call.await;
         self.travel().await.and(reply)
+    }
+
+    /// Reads objects, which fails as a whole if one of them cannot be decoded.
+    async fn read<T, R>(
+        &self,
+        call: impl Future<Output = Result<R, ClusterError>>,
+        meta: fn(&T) -> &Meta,
+    ) -> Result<R, ClusterError>
+    where
+        for<'a> &'a R: IntoIterator<Item = &'a T>,
+    {
+        let objects = self.call(call).await?;
+        if self.has_hiccup(Hiccup::Reads) {
+            return Err(ClusterError::Failed(format!("too many requests: {HICCUP}")));
+        }
+        let unreadable = (&objects).into_iter().map(meta).find(|meta| is_unreadable(meta)).map(Meta::key);
+        unreadable.map_or(Ok(objects), |key| Err(ClusterError::Failed(format!("{key} cannot be decoded"))))
     }
 
     async fn write(
@@ -181,15 +238,15 @@ impl Cluster for Link {
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>, ClusterError> {
-        self.call(self.cluster.node(name)).await
+        self.read(self.cluster.node(name), |node: &Node| &node.metadata).await
     }
 
     async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, ClusterError> {
-        self.call(self.cluster.pods_on(node)).await
+        self.read(self.cluster.pods_on(node), |pod: &Pod| &pod.metadata).await
     }
 
     async fn list(&self, kind: Kind, scope: &Scope) -> Result<Vec<Object>, ClusterError> {
-        self.call(self.cluster.list(kind, scope)).await
+        self.read(self.cluster.list(kind, scope), Object::meta).await
     }
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {
@@ -197,6 +254,9 @@ impl Cluster for Link {
     }
 
     async fn evict(&self, pod: &Key, uid: &str, grace: Option<Duration>) -> Result<(), ClusterError> {
+        if self.has_hiccup(Hiccup::Evictions) {
+            return self.call(async { Err(ClusterError::Forbidden(format!("it is forbidden: {HICCUP}"))) }).await;
+        }
         self.write(Deed::Evict { pod: pod.clone(), uid: uid.into(), grace }, self.cluster.evict(pod, uid, grace)).await
     }
 
@@ -240,7 +300,9 @@ impl Provider for LinkedProvider {
 
     async fn inventory(&self) -> Result<Inventory, ProviderError> {
         self.link.halt_if_dead().await;
-        self.provider.inventory().await
+        let inventory = self.provider.inventory().await.inspect_err(|_| self.link.blind(Duration::ZERO))?;
+        self.link.referee.sight().note_listing(&self.link.identity, &inventory.instances, self.link.clock.now());
+        Ok(inventory)
     }
 
     async fn launch(&self, order: &Order) -> Result<Vec<Instance>, ProviderError> {

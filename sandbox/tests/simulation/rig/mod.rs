@@ -2,6 +2,7 @@
 
 pub mod catalogue;
 mod link;
+mod meddling;
 mod referee;
 mod relay;
 mod replica;
@@ -13,9 +14,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Once};
 use std::time::Duration;
 
 use jiff::Timestamp;
-pub use link::Weather;
-pub use referee::{Deed, Referee, has_taint, is_daemon, pinned_volumes};
+pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
+pub use meddling::Consent;
+pub use referee::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, mounts, workloads_on};
+pub use relay::Break;
 pub use replica::Replica;
+use tidewater_core::plan::NoticeKind;
 use tidewater_core::{Event, Handle, Happening, Plan, Settings};
 use tidewater_provider::{Group, Instance, Owner};
 use tidewater_sandbox::{START, Sandbox};
@@ -143,6 +147,11 @@ impl Rig {
 
     pub fn plan(&self) -> Arc<Plan> {
         self.leader().and_then(|handle| handle.plan()).expect("there is a plan")
+    }
+
+    pub fn is_named_as_stray(&self, server: &str) -> bool {
+        let notices = &self.plan().notices;
+        notices.iter().any(|notice| notice.kind == NoticeKind::StrayInstance && notice.message.contains(server))
     }
 
     pub fn weather(&self) -> MutexGuard<'_, Weather> {

@@ -9,8 +9,8 @@ use tidewater_core::{Builder, Handle, Settings};
 use tidewater_sim::wire::Kind;
 use tokio::sync::broadcast::error::RecvError;
 
-use super::link::{Link, LinkedProvider};
-use super::{Rig, secs, sleep};
+use super::link::{Hiccup, Link, LinkedProvider};
+use super::{Break, Rig, secs, sleep};
 
 #[derive(Clone)]
 pub struct Replica(Rc<State>);
@@ -73,8 +73,17 @@ impl Replica {
         self.with_link(|link| link.partition(time));
     }
 
-    pub fn break_watch(&self, kind: Kind, time: Duration, relist: bool) {
-        self.with_link(|link| link.break_watches(|watched| watched == kind, time, relist));
+    pub fn break_watch(&self, kind: Kind, time: Duration, how: Break) {
+        self.with_link(|link| link.break_watches(|watched| watched == kind, time, how));
+    }
+
+    /// Makes all of its watches fall silent.
+    pub fn stall_watches(&self, time: Duration) {
+        self.with_link(|link| link.break_watches(|_| true, time, Break::Stall));
+    }
+
+    pub fn hiccup(&self, hiccup: Hiccup, time: Duration) {
+        self.with_link(|link| link.hiccup(hiccup, time));
     }
 
     fn with_link(&self, action: impl FnOnce(&Link)) {
@@ -94,6 +103,7 @@ impl Replica {
         link.kill();
         self.handle().iter().for_each(Handle::abort);
         self.0.life.replace(None);
+        rig.referee.sight().end_process(&self.0.identity, rig.now());
         rig.note(format_args!("{} ends: {exit}", self.0.identity));
         self.0.exits.borrow_mut().push(exit);
     }

@@ -2,20 +2,25 @@
 
 mod bill;
 mod buying;
+mod data;
+mod doubt;
 mod process;
 mod removing;
+mod rest;
 mod shrinking;
 mod spending;
+mod surprises;
 mod templates;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidewater_core::Happening;
 use tidewater_core::Settings;
 use tidewater_core::cluster::NodeEdit;
+use tidewater_core::names::REMOVAL_TAINT;
 use tidewater_core::plan::{Fate, Keep, NoticeKind};
-use tidewater_core::{Happening, names};
-use tidewater_sandbox::Workload;
+use tidewater_sandbox::{Disk, Workload};
 use tidewater_simulated::SimulatedCloud;
 
 use crate::rig::catalogue::pool;
@@ -29,6 +34,10 @@ fn big(name: &str, pods: u32) -> Workload {
 /// Pods of which several leave such a server underused.
 fn small(name: &str, pods: u32) -> Workload {
     Workload::deployment(name, pods).requests(250, 256)
+}
+
+fn database(disk: Disk) -> Workload {
+    Workload::stateful_set("db", 1, disk).requests(250, 256)
 }
 
 /// Settings under which an unneeded node goes after a minute.
@@ -45,6 +54,11 @@ fn between(from: Timestamp, to: Timestamp) -> Duration {
 /// The offering of each server, in order of purchase.
 fn fleet(cloud: &SimulatedCloud) -> Vec<String> {
     cloud.instances().into_iter().map(|instance| instance.offering).collect()
+}
+
+/// The name of each server, in order of purchase.
+fn names(cloud: &SimulatedCloud) -> Vec<String> {
+    cloud.instances().into_iter().map(|instance| instance.name).collect()
 }
 
 impl Rig {
@@ -75,12 +89,21 @@ impl Rig {
         self.within(mins(30), "the removal begins", || self.is_tainted(node)).await;
     }
 
+    /// Returns right after the first eviction.
+    async fn until_evicting(&self) {
+        let deadline = self.now() + mins(30);
+        while self.evictions().is_empty() {
+            assert!(self.now() < deadline, "no drain begins");
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
     async fn until_gone(&self, node: &str, limit: Duration) {
         self.within(limit, "the node is gone", || self.node(node).is_none()).await;
     }
 
     fn is_tainted(&self, node: &str) -> bool {
-        self.node(node).is_some_and(|node| has_taint(&node, names::REMOVAL_TAINT))
+        self.node(node).is_some_and(|node| has_taint(&node, REMOVAL_TAINT))
     }
 
     fn launches(&self) -> Vec<Timestamp> {

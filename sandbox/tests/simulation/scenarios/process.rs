@@ -9,7 +9,7 @@ use tidewater_simulated::{Call, Fault, SimulatedCloud, provider_id};
 
 use super::{big, brisk, small};
 use crate::rig::catalogue::pool;
-use crate::rig::{Replica, Rig, mins, play, secs, settings, sleep};
+use crate::rig::{Break, Replica, Rig, mins, play, secs, settings, sleep};
 
 fn elected() -> Settings {
     let mut settings = brisk();
@@ -111,7 +111,7 @@ fn a_view_that_stays_stale_is_unhealthy() {
         sleep(mins(30)).await;
         let health = || replica.handle().unwrap().health();
         assert_eq!(health(), Ok(()));
-        replica.break_watch(Kind::Pod, mins(20), false);
+        replica.break_watch(Kind::Pod, mins(20), Break::Resume);
         sleep(mins(17)).await;
         assert!(health().is_err());
         sleep(mins(4)).await;

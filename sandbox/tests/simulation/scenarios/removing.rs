@@ -4,20 +4,14 @@ use tidewater_core::names::{HOSTNAME, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES
 use tidewater_core::plan::{Blocker, Keep, VolumeHold};
 use tidewater_provider::{Instance, Owner};
 use tidewater_sandbox::{Disk, Machine, Workload};
-use tidewater_sim::Key;
 use tidewater_sim::wire::{Kind, Pod};
 use tidewater_simulated::{Call, Fault};
 
-use super::{between, big, brisk, small};
+use super::{between, big, brisk, database, small};
 use crate::rig::catalogue::pool;
-use crate::rig::{Rig, hours, mins, play, secs, sleep};
+use crate::rig::{Break, Rig, hours, mins, play, secs, sleep};
 
-fn database(disk: Disk) -> Workload {
-    Workload::stateful_set("db", 1, disk).requests(250, 256)
-}
-
-fn disposable_database(rig: &Rig) -> Workload {
-    rig.referee.note_consent("db");
+fn disposable_database() -> Workload {
     database(Disk::Local).annotated(SAFE_TO_EVICT_LOCAL_VOLUMES, "data")
 }
 
@@ -71,7 +65,7 @@ fn a_server_whose_node_was_deleted_is_reported_and_kept() {
         rig.two_servers(Workload::bare("data", 1)).await;
         let replica = rig.start(brisk());
         sleep(mins(1)).await;
-        rig.sandbox.cluster().with(|store| store.remove(Kind::Node, &Key::global("spare")));
+        rig.delete_node("spare");
         sleep(mins(1)).await;
         replica.kill(secs(1));
         sleep(hours(2)).await;
@@ -169,7 +163,7 @@ fn a_local_volume_holds_its_node_without_consent_even_when_no_pod_uses_it() {
 #[test]
 fn a_disposable_volume_holds_its_node_if_we_may_not_delete_claims() {
     play(|rig| async move {
-        rig.two_servers(disposable_database(&rig)).await;
+        rig.two_servers(disposable_database()).await;
         rig.sandbox.cluster().deny("delete", "persistentvolumeclaims");
         rig.start(brisk());
         sleep(hours(1)).await;
@@ -181,7 +175,7 @@ fn a_disposable_volume_holds_its_node_if_we_may_not_delete_claims() {
 fn a_crash_at_any_step_of_a_drain_ends_with_the_node_gone_and_its_pods_running() {
     for step in 0..16 {
         play(|rig| async move {
-            rig.two_servers(disposable_database(&rig)).await;
+            rig.two_servers(disposable_database()).await;
             let replica = rig.start(brisk());
             sleep(secs(50)).await;
             replica.kill_after(step);
@@ -284,7 +278,7 @@ fn nothing_is_removed_while_a_watch_is_broken() {
             rig.two_servers(small("web", 1)).await;
             let replica = rig.start(brisk());
             sleep(secs(10)).await;
-            replica.break_watch(kind, mins(10), true);
+            replica.break_watch(kind, mins(10), Break::Relist);
             sleep(mins(10)).await;
             assert_eq!(rig.removals_begun(), 0);
             rig.until_gone("spare", mins(5)).await;

@@ -1,7 +1,5 @@
 //! Drains that leave little room to spare.
 
-use std::time::Duration;
-
 use fastrand::Rng;
 use tidewater_core::Happening;
 use tidewater_sandbox::{Disk, Workload};
@@ -65,9 +63,7 @@ fn a_drain_that_strands_a_pod_is_called_off_and_nothing_is_bought() {
     play(|rig| async move {
         rig.two_servers(small("web", 2).max_unavailable(1)).await;
         rig.start(brisk());
-        while rig.evictions().is_empty() {
-            sleep(Duration::from_millis(50)).await;
-        }
+        rig.until_evicting().await;
         rig.land(Workload::bare("intruder", 1).requests(1600, 64), "busy");
         sleep(mins(30)).await;
         assert_eq!((rig.pending(), rig.launches().len(), rig.terminations().len()), (0, 0, 0));

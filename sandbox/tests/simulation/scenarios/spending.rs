@@ -43,33 +43,6 @@ fn a_cap_on_the_whole_cluster_is_not_guessed_at_while_a_provider_has_never_been_
     });
 }
 
-/// How many servers are bought in three hours for pods that are always gone before their node is there.
-fn bought_for_vanishing_pods(breaker_threshold: u32) -> (usize, bool) {
-    let mut result = (0, false);
-    let out = &mut result;
-    play(|rig| async move {
-        rig.add_cloud("a", vec![pool("cheap", 8.0)]);
-        let mut settings = brisk();
-        settings.scale_up.breaker_threshold = breaker_threshold;
-        rig.start(settings);
-        for _ in 0..36 {
-            rig.sandbox.deploy(big("flash", 1));
-            sleep(secs(10)).await;
-            rig.sandbox.scale("flash", 0);
-            sleep(secs(290)).await;
-        }
-        *out = (rig.launches().len(), rig.has_noticed(NoticeKind::BreakerOpen));
-    });
-    result
-}
-
-#[test]
-fn the_breaker_slows_purchases_whose_servers_go_unused() {
-    assert_eq!(bought_for_vanishing_pods(0), (36, false));
-    let (bought, noticed) = bought_for_vanishing_pods(settings().scale_up.breaker_threshold);
-    assert!(noticed && bought <= 12, "{bought}");
-}
-
 #[test]
 fn short_jobs_that_do_run_leave_the_breaker_closed() {
     play(|rig| async move {

@@ -1,0 +1,221 @@
+//! What the objects of one instant do not tell: where data lies, and since when consent or protection has stood.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+use tidewater_core::names::{
+    DISPOSABLE, REMOVAL_TAINT, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, SCALE_DOWN_DISABLED,
+};
+use tidewater_sandbox::{Delta, Disk, Store};
+use tidewater_sim::Key;
+use tidewater_sim::wire::{Claim, Kind, Meta, Node, Object, Pod, Volume};
+
+use super::{Referee, has_taint, workloads_on};
+use crate::rig::link::is_unreadable;
+
+#[derive(Default)]
+pub struct History {
+    /// By node and volume.
+    pub data: BTreeMap<(SmolStr, SmolStr), Data>,
+    /// By a claim's UID: when its consent was withdrawn, or the end of time while it stands.
+    consent_until: BTreeMap<SmolStr, Timestamp>,
+    /// By the UID of a pod or Node: since when it has had a mark.
+    marked: BTreeMap<(SmolStr, Mark), Timestamp>,
+    /// Every Node that there has been.
+    pub joined: BTreeSet<SmolStr>,
+    /// The Nodes that somebody deleted while their machine ran on.
+    pub lost_nodes: BTreeMap<SmolStr, LostNode>,
+    /// By node and workload: when a pod was first evicted.
+    pub evicted: BTreeMap<(SmolStr, SmolStr), Timestamp>,
+}
+
+/// What a local volume has left on one node.
+#[derive(Clone, Copy)]
+pub struct Data {
+    /// When the latest use of it there began.
+    pub used_since: Timestamp,
+    pub first_used: Timestamp,
+    /// When the autoscaler last saw an earlier use for certain.
+    pub seen_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark {
+    /// `safe-to-evict: "false"` on a pod, or `scale-down-disabled` on a Node.
+    Protected,
+    Unreadable,
+}
+
+#[derive(Clone)]
+pub struct LostNode {
+    pub at: Timestamp,
+    /// A pod on it that must stay, and that the autoscaler had the chance to see.
+    pub protected_pod: Option<SmolStr>,
+    /// Whether it held only pods that are plainly free to go.
+    pub was_harmless: bool,
+    pub was_being_removed: bool,
+}
+
+impl History {
+    /// Whether the claim's owner has consented at any time after `time`.
+    pub fn had_consent_after(&self, claim: &Claim, time: Timestamp) -> bool {
+        self.consent_until.get(&claim.metadata.uid).is_some_and(|until| *until > time)
+    }
+
+    /// Whether the object has had the mark from `time` until now.
+    pub fn is_marked_since(&self, object: &Meta, mark: Mark, time: Timestamp) -> bool {
+        self.marked.get(&(object.uid.clone(), mark)).is_some_and(|since| *since <= time)
+    }
+
+    pub fn forget_machine(&mut self, name: &str) {
+        self.data.retain(|(node, _), _| node != name);
+        self.lost_nodes.remove(name);
+    }
+
+    fn track_marks(&mut self, object: &Object, exists: bool, now: Timestamp) {
+        let meta = object.meta();
+        let is_protected =
+            meta.annotation(SAFE_TO_EVICT) == Some("false") || meta.annotation(SCALE_DOWN_DISABLED) == Some("true");
+        for (mark, holds) in [(Mark::Protected, is_protected), (Mark::Unreadable, is_unreadable(meta))] {
+            if holds && exists {
+                self.marked.entry((meta.uid.clone(), mark)).or_insert(now);
+            } else {
+                self.marked.remove(&(meta.uid.clone(), mark));
+            }
+        }
+    }
+}
+
+/// The claims that a pod mounts, each with its volume's name in the pod.
+pub fn mounts(pod: &Pod) -> impl Iterator<Item = (&str, Key)> {
+    pod.spec.volumes.iter().filter_map(|volume| {
+        let claim = &volume.persistent_volume_claim.as_ref()?.claim_name;
+        Some((volume.name.as_str(), Key::new(pod.metadata.namespace.clone(), claim.clone())))
+    })
+}
+
+/// When a pod got its node.
+pub fn landed_at(pod: &Pod) -> Timestamp {
+    let scheduled = pod.status.condition("PodScheduled").and_then(|condition| condition.last_transition_time);
+    scheduled.or(pod.metadata.creation_timestamp).unwrap()
+}
+
+pub fn is_local(claim: &Claim) -> bool {
+    Disk::of_class(claim.class()).is_some_and(Disk::is_local)
+}
+
+fn gives_up(meta: &Meta, volume: &str) -> bool {
+    meta.annotation(SAFE_TO_EVICT_LOCAL_VOLUMES).is_some_and(|names| names.split(',').any(|name| name == volume))
+}
+
+impl Referee {
+    /// Whether a volume that still exists has left data on this node.
+    pub fn holds_data(&self, node: &str) -> bool {
+        self.history().data.keys().any(|(holder, _)| holder == node)
+    }
+
+    /// Whether it has, or the autoscaler cannot rule that out: a volume that names no node may have been used on any
+    /// that is older than the autoscaler's memory.
+    pub fn may_hold_data(&self, node: &Node, store: &Store) -> bool {
+        let names_no_node = |claim: &Claim| is_local(claim) && Disk::of_class(claim.class()) != Some(Disk::Local);
+        let is_untraced = |claim: &Claim| {
+            let (volume, made) = (&claim.spec.volume_name, claim.metadata.creation_timestamp.unwrap());
+            let seen_at =
+                self.history().data.iter().filter(|((_, it), _)| it == volume).map(|(_, it)| it.seen_at).max();
+            !volume.is_empty() && !seen_at.flatten().is_some_and(|seen| self.sight().remembers(seen.min(made)))
+        };
+        self.holds_data(&node.metadata.name) || store.all().filter(|claim| names_no_node(claim)).any(is_untraced)
+    }
+
+    /// To be called just before somebody deletes the Node of a running machine.
+    pub fn note_node_deletion(&self, node: &Node, store: &Store) {
+        let (name, now) = (&node.metadata.name, self.now());
+        let was_seen = |pod: &Pod| {
+            let protected = self.history().marked.get(&(pod.metadata.uid.clone(), Mark::Protected)).copied();
+            self.sight().seen_at(landed_at(pod).max(protected.unwrap_or_default()), now).is_some()
+        };
+        let is_live = |pod: &&Pod| pod.metadata.deletion_timestamp.is_none();
+        let protected = workloads_on(name, store).filter(is_live).find(|pod| self.must_stay(pod) && was_seen(pod));
+        let is_plain = |pod: &Pod| {
+            let is_built_in = pod.metadata.controller().is_some_and(|owner| Kind::from_name(&owner.kind).is_some());
+            is_built_in && !self.must_stay(pod) && !is_unreadable(&pod.metadata) && mounts(pod).count() == 0
+        };
+        let was_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, now);
+        let lost = LostNode {
+            at: now,
+            protected_pod: protected.map(|pod| pod.metadata.name.clone()),
+            was_harmless: store.pods_on(name).all(is_plain) && !was_protected && !is_unreadable(&node.metadata),
+            was_being_removed: has_taint(node, REMOVAL_TAINT),
+        };
+        self.history().lost_nodes.insert(name.clone(), lost);
+    }
+
+    pub(super) fn chronicle(&self, delta: &Delta, store: &Store) {
+        let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
+        let exists = delta.new.is_some();
+        match object {
+            Object::Node(node) => {
+                let mut history = self.history();
+                history.track_marks(object, exists, delta.at);
+                if delta.old.is_none() {
+                    history.joined.insert(node.metadata.name.clone());
+                    history.lost_nodes.remove(&node.metadata.name);
+                }
+            }
+            Object::Pod(pod) => {
+                self.history().track_marks(object, exists, delta.at);
+                for claim in mounts(pod).filter_map(|(_, claim)| store.get(&claim)).filter(|claim| is_local(claim)) {
+                    self.track_data(pod, claim, exists);
+                    self.track_consent(claim, store);
+                }
+            }
+            Object::Volume(volume) if !exists => {
+                self.history().data.retain(|(_, name), _| *name != volume.metadata.name);
+            }
+            Object::Volume(_) | Object::Claim(_) | Object::StatefulSet(_) => {
+                store.all().filter(|claim| is_local(claim)).for_each(|claim| self.track_consent(claim, store));
+            }
+            _ => {}
+        }
+    }
+
+    fn track_data(&self, pod: &Pod, claim: &Claim, pod_exists: bool) {
+        let (node, volume) = (&pod.spec.node_name, &claim.spec.volume_name);
+        if node.is_empty() || volume.is_empty() {
+            return;
+        }
+        let (key, used_since) = ((node.clone(), volume.clone()), landed_at(pod));
+        if pod_exists {
+            let first = Data { used_since, first_used: used_since, seen_at: None };
+            self.history().data.entry(key).or_insert(first).used_since = used_since;
+        } else {
+            let seen_at = self.sight().seen_at(used_since, self.now()).filter(|_| !is_unreadable(&pod.metadata));
+            self.history().data.entry(key).and_modify(|data| data.seen_at = data.seen_at.max(seen_at));
+        }
+    }
+
+    fn track_consent(&self, claim: &Claim, store: &Store) {
+        let (stands, now) = (self.has_consent(claim, store), self.now());
+        let mut history = self.history();
+        if stands {
+            history.consent_until.insert(claim.metadata.uid.clone(), Timestamp::MAX);
+        } else {
+            history.consent_until.entry(claim.metadata.uid.clone()).and_modify(|until| *until = now.min(*until));
+        }
+    }
+
+    /// The claim or its volume says so, or else both the StatefulSet that made it and every pod that uses it.
+    fn has_consent(&self, claim: &Claim, store: &Store) -> bool {
+        let volume = store.get::<Volume>(&Key::global(claim.spec.volume_name.clone()));
+        let is_disposable = |meta: &Meta| meta.annotation(DISPOSABLE) == Some("true");
+        if is_disposable(&claim.metadata) || volume.is_some_and(|volume| is_disposable(&volume.metadata)) {
+            return true;
+        }
+        let owner = claim.metadata.labels.get("app").and_then(|name| self.sandbox.workload(name));
+        let agrees = |pod: &Pod| {
+            mounts(pod).all(|(volume, used)| used != claim.metadata.key() || gives_up(&pod.metadata, volume))
+        };
+        owner.is_some_and(|owner| gives_up(&owner.template().metadata, "data")) && store.all().all(agrees)
+    }
+}

@@ -1,0 +1,86 @@
+//! The true fleet, and the limits on its size and price.
+
+use tidewater_provider::{Group, Instance, InstanceState, Offering, Owner};
+use tidewater_sim::wire::Node;
+
+use super::Referee;
+use crate::rig::secs;
+
+/// A label on the nodes that belong to no group.
+pub const HAND_MADE: &str = "hand-made";
+
+impl Referee {
+    /// A group that is in the settings, or was.
+    pub fn group(&self, name: &str) -> Option<Group> {
+        self.rules().groups.iter().find(|group| group.name == name).cloned()
+    }
+
+    pub fn note_retirement(&self, group: &str) {
+        self.rules().retired.insert(group.into());
+    }
+
+    pub fn is_retired(&self, group: &str) -> bool {
+        self.rules().retired.contains(group)
+    }
+
+    pub fn note_loss(&self, server: &Instance) {
+        self.rules().losses.push((self.now(), server.group.clone()));
+    }
+
+    /// This cluster's instances.
+    pub fn fleet(&self) -> Vec<Instance> {
+        let rules = self.rules();
+        let instances = rules.clouds.iter().flat_map(|cloud| cloud.instances());
+        instances.filter(|instance| !rules.foreign.contains(&instance.name)).collect()
+    }
+
+    /// What these servers cost a month.
+    pub fn price_of(&self, servers: &[Instance]) -> f64 {
+        let price =
+            |server: &Instance| Some(self.group(&server.group)?.offering(&server.offering)?.price.as_ref()?.monthly);
+        servers.iter().filter(|server| is_made(server)).filter_map(price).sum()
+    }
+
+    /// Whether one more of this offering is within the limits, even if the servers of a group that may be another
+    /// cluster's are counted.
+    pub fn may_buy(&self, group: &Group, offering: &Offering) -> bool {
+        let mut servers: Vec<_> = self.rules().clouds.iter().flat_map(|cloud| cloud.instances()).collect();
+        servers.retain(|server| server.owner == Owner::Group || !self.rules().foreign.contains(&server.name));
+        servers.push(Instance { group: group.name.clone(), offering: offering.id.clone(), ..Instance::default() });
+        !self.is_retired(&group.name) && self.limit_passed(servers).is_none()
+    }
+
+    pub(super) fn judge_fleet(&self) {
+        let passed = self.limit_passed(self.fleet());
+        self.require(passed.is_none(), || format!("a limit is passed: {}", passed.unwrap_or_default()));
+    }
+
+    /// Servers that somebody else deleted after the listing on which this removal rests still count.
+    pub(super) fn is_below_minimum_without(&self, server: &Instance) -> bool {
+        let began = self.removal_began(&server.name);
+        let is_unseen = |at| began.is_some_and(|began| at > began - secs(35));
+        let lost = self.rules().losses.iter().filter(|(at, group)| *group == server.group && is_unseen(*at)).count();
+        let size = self.fleet().iter().filter(|other| other.group == server.group).count() + lost;
+        !self.is_retired(&server.group) && self.group(&server.group).is_some_and(|group| size < group.min as usize)
+    }
+
+    fn limit_passed(&self, mut servers: Vec<Instance>) -> Option<String> {
+        servers.retain(is_made);
+        let size = |group: &Group| servers.iter().filter(|server| server.group == group.name).count();
+        if let Some(group) = self.rules().groups.iter().find(|group| size(group) > group.max as usize) {
+            return Some(format!("{} has {} servers", group.name, size(group)));
+        }
+        let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
+        let nodes = servers.len() + self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
+        let limits = &self.settings().limits;
+        if limits.max_nodes.is_some_and(|most| nodes > most as usize) {
+            return Some(format!("the cluster has {nodes} nodes"));
+        }
+        let (most, price) = (limits.max_monthly_price?, self.price_of(&servers));
+        (price > most + 1e-6).then(|| format!("the fleet costs {price:.2}"))
+    }
+}
+
+fn is_made(server: &Instance) -> bool {
+    !matches!(server.state, InstanceState::Failed(_))
+}

@@ -1,0 +1,149 @@
+//! Follows each purchase until its node is up, to see whether it helped the pods that it was made for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+use tidewater_core::Happening;
+use tidewater_core::plan::{NoticeKind, Purchase};
+use tidewater_provider::{Effect, Instance};
+use tidewater_sandbox::{Delta, Store};
+use tidewater_sim::Key;
+use tidewater_sim::wire::{Node, Pod};
+
+use super::{Referee, is_ready, locked, workloads_on};
+use crate::rig::catalogue::STARTUP_TAINT;
+use crate::rig::{mins, secs, sleep};
+
+#[derive(Default)]
+pub struct Purchases {
+    /// Those whose server has not started, oldest first.
+    ordered: Vec<Wish>,
+    /// By name, those whose node is not up.
+    booting: BTreeMap<String, Wish>,
+    /// By UID, the pods that have stayed pending beside a node of their own.
+    let_down: BTreeMap<SmolStr, Misses>,
+    /// Machines that are worse than the rest of their group.
+    unsound: BTreeSet<String>,
+    /// Whether any node has come up and left a pod pending.
+    has_missed: bool,
+}
+
+/// One node of a purchase.
+struct Wish {
+    at: Timestamp,
+    group: String,
+    offering: String,
+    /// Its pods, with their UIDs.
+    pods: Vec<(Key, SmolStr)>,
+}
+
+#[derive(Default)]
+struct Misses {
+    nodes: Vec<String>,
+    last_order: Timestamp,
+    /// The offerings whose nodes were not like their template. Only a node can show that, so each is worth one.
+    surprises: BTreeSet<(String, String)>,
+}
+
+impl Referee {
+    pub fn note_unsound(&self, machine: &str) {
+        locked(&self.purchases).unsound.insert(machine.into());
+    }
+
+    pub(super) fn follow_purchases(&self, what: &Happening) {
+        match what {
+            Happening::Ordering { purchase } => self.follow_order(purchase),
+            Happening::LaunchFailed { group, offering, .. } => {
+                locked(&self.purchases).ordered.retain(|wish| (&wish.group, &wish.offering) != (group, offering));
+            }
+            Happening::Noticed { notice } if notice.kind == NoticeKind::BreakerOpen => {
+                let has_missed = locked(&self.purchases).has_missed;
+                self.require(has_missed, || format!("pods that went away hold up a group: {}", notice.message));
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_order(&self, purchase: &Purchase) {
+        let now = self.now();
+        let with_uid = |key: &Key| {
+            self.sandbox.cluster().with(|store| Some((key.clone(), store.get::<Pod>(key)?.metadata.uid.clone())))
+        };
+        let wish = |number| Wish {
+            at: now,
+            group: purchase.group.clone(),
+            offering: purchase.offering.clone(),
+            pods: purchase.loads.get(number).into_iter().flatten().filter_map(with_uid).collect(),
+        };
+        let wishes: Vec<_> = (0..purchase.count as usize).map(wish).collect();
+        let ordered = &mut locked(&self.purchases).ordered;
+        // An order that died with its process never reports.
+        ordered.retain(|wish| now < wish.at + mins(2));
+        ordered.extend(wishes);
+    }
+
+    pub(super) fn follow_start(&self, server: &Instance) {
+        let Purchases { ordered, booting, .. } = &mut *locked(&self.purchases);
+        if let Some(place) =
+            ordered.iter().position(|wish| wish.group == server.group && wish.offering == server.offering)
+        {
+            booting.insert(server.name.clone(), ordered.remove(place));
+        }
+    }
+
+    pub(super) fn follow_arrival(&self, delta: &Delta) {
+        let is_starting = |node: &Node| {
+            node.spec.taints.iter().any(|taint| taint.key.contains("kubernetes.io/") || taint.key == STARTUP_TAINT)
+        };
+        let Some(node) = delta.views::<Node>().1.filter(|node| is_ready(node) && !is_starting(node)) else { return };
+        let Some(wish) = locked(&self.purchases).booting.remove(node.metadata.name.as_str()) else { return };
+        let (referee, key) = (self.clone(), node.metadata.key());
+        tokio::spawn(async move {
+            sleep(secs(1)).await;
+            referee
+                .sandbox
+                .cluster()
+                .with(|store| store.get(&key).map(|node| referee.judge_arrival(node, &wish, store)));
+        });
+    }
+
+    fn judge_arrival(&self, node: &Node, wish: &Wish, store: &Store) {
+        let name = node.metadata.name.as_str();
+        let is_pending = |(key, uid): &&(Key, SmolStr)| {
+            let pod = store.get::<Pod>(key).filter(|pod| pod.metadata.uid == *uid);
+            pod.is_some_and(|pod| pod.spec.node_name.is_empty() && pod.status.nominated_node_name.is_empty())
+        };
+        let (backoff, is_surprise) = (self.settings().scale_up.backoff.initial, self.differs_from_template(node, wish));
+        let mut purchases = locked(&self.purchases);
+        for (key, uid) in wish.pods.iter().filter(is_pending) {
+            purchases.has_missed = true;
+            // A node that other pods have taken was not bought in vain.
+            if node.spec.unschedulable || purchases.unsound.contains(name) || workloads_on(name, store).count() > 0 {
+                continue;
+            }
+            let misses = purchases.let_down.entry(uid.clone()).or_default();
+            let before = std::mem::replace(&mut misses.last_order, wish.at);
+            // A lesson is tested again after a back-off. That those grow is for the calm to show.
+            let is_excused = wish.at >= before + backoff || !self.sight().is_clear_since(before);
+            if misses.nodes.is_empty() || !is_excused {
+                misses.nodes.push(name.into());
+                misses.surprises.extend(is_surprise.then(|| (wish.group.clone(), wish.offering.clone())));
+            }
+            let allowed = misses.surprises.len().max(1) + 1;
+            let violation = || format!("a pod keeps buying nodes that it does not run on: {key}, {:?}", misses.nodes);
+            self.require(misses.nodes.len() <= allowed, violation);
+        }
+    }
+
+    fn differs_from_template(&self, node: &Node, wish: &Wish) -> bool {
+        let group = self.group(&wish.group).unwrap();
+        let template = &group.offering(&wish.offering).unwrap().template;
+        let has_label =
+            |(key, value): (&String, &String)| node.metadata.labels.get(key).is_some_and(|own| own == value);
+        let has_room = |(name, amount): (&String, _)| node.status.allocatable.get(name.as_str()) == Some(amount);
+        let mut hard_taints = node.spec.taints.iter().filter(|taint| taint.effect == Effect::NoSchedule);
+        let has_its_taints = hard_taints.all(|taint| template.taints.contains(taint));
+        !(template.labels.iter().all(has_label) && template.allocatable.iter().all(has_room) && has_its_taints)
+    }
+}
