@@ -86,7 +86,8 @@ fn is_not_leaked(rig: &Rig, server: &Instance, fleet: &[Instance]) {
     rig.referee.require(is_ready(&node), || format!("a dead server is leaked: {name}"));
     let group = rig.referee.group(&server.group).unwrap();
     let others: Vec<_> = fleet.iter().filter(|other| other.group == group.name && other.name != *name).collect();
-    let is_needed = others.len() < group.min as usize || !has_headroom(rig, &group, &others);
+    let working = others.iter().filter(|other| rig.node(&other.name).is_some_and(|node| is_ready(&node))).count();
+    let is_needed = working < group.min as usize || !has_headroom(rig, &group, &others);
     rig.referee.require(is_needed, || format!("an empty server is leaked: {name}"));
 }
 

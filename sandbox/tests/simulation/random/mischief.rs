@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tidewater_core::names::{CANDIDATE_TAINT, REMOVAL_TAINT};
-use tidewater_provider::Group;
+use tidewater_provider::{Group, Instance, Launching, Owner};
 use tidewater_sandbox::Workload;
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Claim, Kind, Node, Pod};
@@ -97,7 +97,8 @@ impl Mischief<'_> {
 
     fn delete_node(&mut self) {
         let Some(server) = self.dice.choice(self.rig.referee.fleet()) else { return };
-        if !self.rig.referee.is_untouchable(&server.name) {
+        // A server without our mark is ours only through its Node, and would rightly stop counting.
+        if !self.rig.referee.is_untouchable(&server.name) && server.owner != Owner::Unmarked {
             self.rig.delete_node(&server.name);
             if self.dice.one_in(3) {
                 self.lose_state();
@@ -126,11 +127,14 @@ impl Mischief<'_> {
         self.later(time, move |_| cloud.heal(&fault));
     }
 
+    /// Only a server's own mark outlives its group. A real group that is no longer discovered is not listed at all.
     fn retire_group(&mut self) {
         let is_first_clouds = |group: &&Group| group.name.starts_with('a') && !self.rig.referee.is_retired(&group.name);
         let mut groups: Vec<_> = self.setup.groups.iter().filter(is_first_clouds).cloned().collect();
-        if groups.len() > 1 {
-            let retired = groups.remove(self.dice.usize(..groups.len()));
+        let retired = groups.remove(self.dice.usize(..groups.len()));
+        let is_unmarked = |server: &Instance| server.group == retired.name && server.owner == Owner::Unmarked;
+        let is_marked = retired.launching == Launching::ByName && !self.rig.referee.fleet().iter().any(is_unmarked);
+        if is_marked && !groups.is_empty() {
             self.rig.retire(&self.setup.clouds[0], &retired.name, groups);
         }
     }

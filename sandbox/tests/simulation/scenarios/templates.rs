@@ -64,13 +64,15 @@ fn another_pod_taking_the_room_teaches_nothing() {
 }
 
 #[test]
-fn what_an_operator_adds_to_one_node_does_not_define_its_pool() {
+fn what_an_operator_adds_to_one_of_its_nodes_does_not_define_a_pool() {
     play(|rig| async move {
         let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
-        rig.add_server(&cloud, "cheap", "old");
-        sleep(mins(2)).await;
-        rig.land(Workload::bare("anchor", 1), "old");
-        rig.edit_node("old", |node| {
+        for name in ["changed", "unchanged"] {
+            rig.add_server(&cloud, "cheap", name);
+            sleep(mins(2)).await;
+            rig.land(Workload::bare(&format!("on-{name}"), 1).requests(2100, 1024), name);
+        }
+        rig.edit_node("changed", |node| {
             node.metadata.labels.insert("special", "yes");
             node.spec.taints.push(Taint::new("maintenance", "", Effect::NoSchedule));
         });
@@ -82,6 +84,30 @@ fn what_an_operator_adds_to_one_node_does_not_define_its_pool() {
         rig.sandbox.deploy(big("web", 1));
         sleep(mins(2)).await;
         assert_eq!((rig.launches().len(), rig.pending()), (1, 1));
+    });
+}
+
+#[test]
+fn what_an_operator_adds_to_a_pools_only_node_costs_one_server_and_one_back_off_at_most() {
+    play(|rig| async move {
+        let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
+        rig.add_server(&cloud, "cheap", "old");
+        sleep(mins(2)).await;
+        rig.land(Workload::bare("anchor", 1), "old");
+        rig.edit_node("old", |node| {
+            node.metadata.labels.insert("special", "yes");
+            node.spec.taints.push(Taint::new("maintenance", "", Effect::NoSchedule));
+        });
+        rig.start(brisk());
+        rig.sandbox.deploy(big("picky", 2).selecting("special", "yes").tolerating("maintenance"));
+        sleep(hours(3)).await;
+        assert!(rig.launches().len() <= 1, "{:?}", rig.launches());
+
+        rig.sandbox.deploy(big("web", 1));
+        rig.within(mins(35), "a plain pod runs", || {
+            rig.pods_of("web").iter().any(|pod| !pod.spec.node_name.is_empty())
+        })
+        .await;
     });
 }
 

@@ -68,6 +68,10 @@ impl History {
         self.marked.get(&(object.uid.clone(), mark)).is_some_and(|since| *since <= time)
     }
 
+    pub fn has_node(&self, name: &str) -> bool {
+        self.joined.contains(name) && !self.lost_nodes.contains_key(name)
+    }
+
     pub fn forget_machine(&mut self, name: &str) {
         self.data.retain(|(node, _), _| node != name);
         self.lost_nodes.remove(name);

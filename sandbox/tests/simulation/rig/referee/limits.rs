@@ -71,7 +71,10 @@ impl Referee {
             return Some(format!("{} has {} servers", group.name, size(group)));
         }
         let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
-        let nodes = servers.len() + self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
+        // A server that has neither a group nor a Node costs money, but is no node and is not expected to be one.
+        let is_node = |server: &&Instance| !self.is_retired(&server.group) || self.history().has_node(&server.name);
+        let hand_made = self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
+        let nodes = servers.iter().filter(is_node).count() + hand_made;
         let limits = &self.settings().limits;
         if limits.max_nodes.is_some_and(|most| nodes > most as usize) {
             return Some(format!("the cluster has {nodes} nodes"));
