@@ -33,6 +33,11 @@ pub(crate) fn after(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
+/// A wait that is `first` the first time, and doubles each further time, up to a week.
+pub(crate) fn doubling(first: Duration, count: u32) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(count.saturating_sub(1))).min(Duration::from_hours(7 * 24))
+}
+
 /// `to - from`, or zero if that is negative.
 pub(crate) fn between(from: Timestamp, to: Timestamp) -> Duration {
     to.duration_since(from).try_into().unwrap_or_default()

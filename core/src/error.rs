@@ -8,6 +8,7 @@ use crate::settings::InvalidSettings;
 
 /// Why the autoscaler cannot start, has stopped, or refuses a request.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// The settings are invalid.
     #[error(transparent)]

@@ -21,6 +21,7 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each field is explained by its variant")]
+#[non_exhaustive]
 pub enum Happening {
     /// This replica now acts.
     Leading,

@@ -28,6 +28,8 @@ pub const PAUSED: &str = "tidewater.dev/paused";
 pub const REMOVAL_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The soft taint on an unneeded node.
 pub const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
+/// A soft taint that is on a node for a moment, to make the scheduler try its pending pods again.
+pub const RETRY_TAINT: &str = "tidewater.dev/retry-pods";
 /// Taints whose keys begin so mean that a node is not ready yet.
 pub const STARTUP_TAINT_PREFIXES: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];

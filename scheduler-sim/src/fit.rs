@@ -6,12 +6,12 @@ use std::{io, thread};
 use actix::{Actor, Addr, Handler, Message, MessageResult, SyncArbiter, SyncContext, System};
 
 use crate::Resources;
-use crate::packing::{Blank, Load, Menu, Packer};
+use crate::packing::{Load, Menu, Packer, TemplateNode};
 
 /// A question: what would new nodes of one kind take?
 pub struct Trial {
     /// The kind of node.
-    pub blank: Arc<Blank>,
+    pub template: Arc<TemplateNode>,
     /// The pods that it may take. [`Menu::first`] holds for the first node alone.
     pub menu: Menu,
     /// The most nodes to add.
@@ -41,14 +41,14 @@ impl Trial {
         packer.snapshot.topology.set_sealed(true);
         if self.most_nodes == 1 {
             // Refusing the load undoes it, which is much cheaper than a fork.
-            packer.fill_new(&self.blank, &mut self.menu, |load| {
+            packer.fill_new(&self.template, &mut self.menu, |load| {
                 count(load);
                 false
             });
         } else {
             let mut fork = packer.clone();
             for _ in 0..self.most_nodes {
-                let Some((_, load)) = fork.fill_new(&self.blank, &mut self.menu, |_| true) else { break };
+                let Some((_, load)) = fork.fill_new(&self.template, &mut self.menu, |_| true) else { break };
                 self.menu.first = None;
                 count(&load);
             }

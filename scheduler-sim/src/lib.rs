@@ -32,6 +32,7 @@ mod key;
 mod labels;
 mod model;
 pub mod packing;
+pub mod placement;
 mod probe;
 mod rejection;
 mod resources;
@@ -50,5 +51,5 @@ pub use rejection::{ClaimProblem, Filter, Mismatch, NoVolume, Rejection, Unmodel
 pub use resources::{OtherResources, Resources, human_amount};
 pub use scoring::Scorer;
 pub use snapshot::{Checkpoint, Requested, Snapshot};
-pub use storage::{LocalVolumes, names_a_node};
+pub use storage::{LocalVolumes, names_a_node, names_a_place};
 pub use tidewater_base::{Effect, Quantity, Taint};

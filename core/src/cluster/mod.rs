@@ -103,6 +103,7 @@ impl Unreadable {
 
 /// What a watch reports.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Change {
     /// A full listing begins. Its objects follow as `Applied`.
     Listing,
@@ -122,6 +123,7 @@ pub enum Change {
 
 /// A failed call to the API server.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ClusterError {
     /// The object does not exist.
     #[error("not found")]

@@ -3,15 +3,20 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use crate::names::{CANDIDATE_TAINT, CORDONED, RELEASED_VOLUMES, REMOVAL_TAINT};
+use crate::names::{CANDIDATE_TAINT, CORDONED, RELEASED_VOLUMES, REMOVAL_TAINT, RETRY_TAINT};
 
 /// A change to a Node. Each is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum NodeEdit {
     /// Adds the soft taint of an unneeded node.
     MarkUnneeded(Timestamp),
     /// Takes it off.
     MarkNeeded,
+    /// Adds the soft taint that makes the scheduler try its pending pods again.
+    RetryPods(Timestamp),
+    /// Takes it off.
+    EndRetry,
     /// Adds the removal taint and perhaps a cordon, which is marked as ours unless there was one already.
     BeginRemoval {
         /// When.
@@ -35,6 +40,8 @@ impl NodeEdit {
         match self {
             Self::MarkUnneeded(at) => add_taint(fields, CANDIDATE_TAINT, "PreferNoSchedule", *at),
             Self::MarkNeeded => remove_taint(fields, CANDIDATE_TAINT),
+            Self::RetryPods(at) => add_taint(fields, RETRY_TAINT, "PreferNoSchedule", *at),
+            Self::EndRetry => remove_taint(fields, RETRY_TAINT),
             Self::BeginRemoval { at, cordon } => {
                 add_taint(fields, REMOVAL_TAINT, "NoSchedule", *at);
                 if *cordon && before.0["unschedulable"] != true {

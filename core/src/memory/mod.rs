@@ -1,26 +1,24 @@
 //! What one plan leaves for the next. Most of it is stored in the status ConfigMap, to survive a restart.
 
+mod disruptions;
 mod failures;
+mod format;
+mod lessons;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidewater_provider::{Quantity, Taint};
 use tidewater_sim::Key;
 
+pub(crate) use self::disruptions::{Disruption, GivenUp, Phase, Regret};
 pub(crate) use self::failures::{Culprit, Failure};
-use crate::clock::after;
-use crate::plan::{Removal, Replacement};
-use crate::settings::Settings;
-
-const FORMAT_VERSION: u32 = 1;
-/// The loads of a larger burst are not stored: the whole state must fit a ConfigMap.
-const MOST_STORED_PODS: usize = 3000;
+pub use self::format::UnreadableState;
+pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Memory {
     /// By group.
     pub(crate) groups: BTreeMap<String, GroupMemory>,
@@ -34,24 +32,29 @@ pub struct Memory {
     pub(crate) vacated: BTreeMap<String, Vacated>,
     /// Where the data of each volume lies that keeps it on whichever node uses it.
     pub(crate) whereabouts: BTreeMap<String, Whereabouts>,
-    /// The instances that have yet to run a pod, by key.
+    /// The instances that have yet to come up and run a pod, by key.
     pub(crate) newcomers: BTreeMap<String, Newcomer>,
     /// Since when each node has been unneeded.
     pub(crate) unneeded: BTreeMap<String, Timestamp>,
-    /// The controllers whose pods each drain evicts, for the drains that may be called off if one is stranded.
-    pub(crate) drains: BTreeMap<String, BTreeSet<Key>>,
+    /// Those that evict pods or buy nodes, from their start until shortly after their end.
+    pub(crate) disruptions: Vec<Disruption>,
+    /// By workload.
+    pub(crate) regrets: BTreeMap<Key, Regret>,
     /// Nodes whose removal was given up.
     pub(crate) given_up: BTreeMap<String, GivenUp>,
     /// Since when each Node has been without its instance.
     pub(crate) gone: BTreeMap<String, Timestamp>,
     /// Whether a Node has lingered, and none has been deleted promptly since.
     pub(crate) nodes_linger: bool,
-    pub(crate) replacement: Option<Replacement>,
-    /// Nodes whose consolidation was called off, each with when another may be tried.
-    pub(crate) unreplaceable: BTreeMap<String, Timestamp>,
     pub(crate) sweep: Sweep,
     /// The pods that each node on its way was bought for, so that later plans need not find that packing again.
     pub(crate) loads: Vec<Load>,
+    /// The pending pods that did not fit the node which was bought for them.
+    pub(crate) misses: BTreeMap<Key, Misses>,
+    /// What the pods of a DaemonSet really ask for, where that is more than its template says.
+    pub(crate) admitted: BTreeMap<Key, Quantities>,
+    /// The pods that fit a working node and stay pending, each with since when, and when it is next retried.
+    pub(crate) overlooked: BTreeMap<Key, (Timestamp, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +68,11 @@ pub(crate) struct GroupMemory {
     pub changed: bool,
     /// By offering.
     pub lessons: BTreeMap<String, Lesson>,
+    /// The labels, taints and agents that all its nodes have, of whichever offering.
+    pub shared: Lesson,
+    /// When the newest of its settled nodes was made.
+    pub witnessed: Timestamp,
+    pub retest: Option<Retest>,
     /// Whether it has had a Node in this cluster.
     pub has_had_node: bool,
     /// When we first ordered from it.
@@ -72,24 +80,8 @@ pub(crate) struct GroupMemory {
     pub scaled_up: Option<Timestamp>,
     pub removed: Option<Timestamp>,
     pub removal_failed: Option<Timestamp>,
-    /// How many purchases in a row were removed unused, and when that was last counted.
-    pub wasted: Option<(u32, Timestamp)>,
-}
-
-/// How an offering's real nodes differ from its template.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Lesson {
-    pub confirmed: Timestamp,
-    pub capacity: BTreeMap<String, Quantity>,
-    /// What is left after static pods.
-    pub allocatable: BTreeMap<String, Quantity>,
-    /// `None` for a label that does not arrive.
-    pub labels: BTreeMap<String, Option<String>>,
-    /// Only for an offering that has no template.
-    pub taints: Vec<Taint>,
-    pub volume_limits: BTreeMap<String, u32>,
-    pub features: Vec<String>,
+    /// The size to get back to, after dead nodes were removed below a minimum that is not enforced.
+    pub restore_to: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,14 +113,6 @@ pub(crate) enum Whereabouts {
     On(BTreeSet<String>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GivenUp {
-    pub cause: String,
-    pub until: Timestamp,
-    /// Whether it was only for want of room to spare, which a consolidation can buy.
-    pub too_tight: bool,
-}
-
 /// Where consolidation is in its round of all nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -147,41 +131,7 @@ pub(crate) struct Load {
     pub pods: Vec<Key>,
 }
 
-/// Stored state that cannot be read.
-#[derive(Debug, thiserror::Error)]
-pub enum UnreadableState {
-    /// It is not what Tidewater writes.
-    #[error("it is damaged: {0}")]
-    Damaged(#[from] serde_json::Error),
-    /// A later release wrote it.
-    #[error("it has format {0}, and this release reads up to {FORMAT_VERSION}")]
-    TooNew(u32),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    version: u32,
-    state: T,
-}
-
 impl Memory {
-    /// The text to store. It leaves out what is cheap to lose and changes often.
-    pub fn to_stored(&self) -> String {
-        let mut state = Self { sweep: Sweep::default(), drains: BTreeMap::new(), ..self.clone() };
-        if state.loads.iter().map(|load| load.pods.len()).sum::<usize>() > MOST_STORED_PODS {
-            state.loads.clear();
-        }
-        serde_json::to_string(&Stored { version: FORMAT_VERSION, state }).unwrap_or_default()
-    }
-
-    /// Reads what [`Memory::to_stored`] wrote.
-    pub fn from_stored(text: &str) -> Result<Self, UnreadableState> {
-        match serde_json::from_str::<Stored<serde::de::IgnoredAny>>(text)?.version {
-            ..=FORMAT_VERSION => Ok(serde_json::from_str::<Stored<Self>>(text)?.state),
-            later => Err(UnreadableState::TooNew(later)),
-        }
-    }
-
     /// A memory that knows that it has forgotten everything before `now`.
     pub fn lost(now: Timestamp) -> Self {
         Self { lost_at: Some(now), ..Self::default() }
@@ -193,20 +143,5 @@ impl Memory {
 
     pub(crate) fn lesson(&self, group: &str, offering: &str) -> Option<&Lesson> {
         self.groups.get(group)?.lessons.get(offering)
-    }
-
-    pub(crate) fn removal_done(&mut self, removal: &Removal, now: Timestamp) {
-        self.group(&removal.instance.group).removed = Some(now);
-        self.gone.insert(removal.node.clone(), now);
-        let crate::InstanceRef { provider, group, offering, .. } = &removal.instance;
-        self.quota_freed(Culprit { provider, group, offering }, now);
-    }
-
-    pub(crate) fn give_up(&mut self, node: &str, cause: String, now: Timestamp, settings: &Settings) {
-        self.unneeded.remove(node);
-        self.given_up.insert(
-            node.to_owned(),
-            GivenUp { cause, until: after(now, settings.scale_down.recheck_time), too_tight: false },
-        );
     }
 }

@@ -34,6 +34,7 @@ pub struct Purchase {
 /// Why instances are bought.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum PurchaseCause {
     /// Pods are pending.
     Pods,
@@ -43,6 +44,8 @@ pub enum PurchaseCause {
     Minimum,
     /// The group is short of its spare room.
     Headroom,
+    /// Real nodes have fallen short of what a pending pod needs, and a new one is to show whether they still do.
+    Retest,
     /// They replace dearer nodes.
     Replacement,
 }
@@ -70,6 +73,7 @@ pub struct Removal {
 /// Why a node goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum RemovalCause {
     /// It has no pod to move.
     Empty,
@@ -107,6 +111,7 @@ pub struct ClaimRelease {
 /// Where the consent to lose a volume's data is given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Consent {
     /// On the volume.
     Volume,
@@ -131,6 +136,7 @@ pub struct Cleanup {
 /// Why an instance without a Node is terminated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum CleanupCause {
     /// It did not join within the provision time.
     NeverJoined,

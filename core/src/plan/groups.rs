@@ -79,6 +79,7 @@ pub struct Hold {
 /// See [`Hold`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum HoldCause {
     /// The cloud has none.
     OutOfStock,
@@ -92,7 +93,7 @@ pub enum HoldCause {
     Misconfigured,
     /// Its instances do not become working nodes.
     NeverJoined,
-    /// Its new nodes keep being removed unused.
+    /// Its new nodes keep being removed unused. Only stored state of the first release holds a group for that.
     Unused,
     /// Too many of the group's nodes are unready.
     Unhealthy,
@@ -101,6 +102,7 @@ pub enum HoldCause {
 /// A bound that a purchase or removal would pass.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Limit {
     /// The group's size.
     GroupSize(u32),

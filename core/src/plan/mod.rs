@@ -72,6 +72,7 @@ impl Plan {
 /// What stops all buying and removing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Halt {
     /// An operator has paused the autoscaler.
     Paused,
@@ -80,7 +81,7 @@ pub enum Halt {
         /// Which, and how.
         cause: String,
     },
-    /// Too many of the groups' nodes are unready.
+    /// Too many of the groups' nodes are unready, as a share of those and of the ready nodes outside them.
     Unhealthy {
         /// How many.
         unready: u32,
@@ -103,13 +104,20 @@ pub struct Mark {
 /// See [`Mark`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum MarkChange {
     /// Add the soft taint.
     Unneeded,
     /// Take it off.
     Needed,
-    /// Call off a removal, or take off the taint of one that nobody is carrying out.
+    /// Take off the taint of a removal that nobody is carrying out.
     UndoRemoval,
+    /// Call off a removal, because a pending pod needs the node.
+    CallOff,
+    /// Add a soft taint for a moment. The change makes the scheduler try its pending pods again.
+    RetryPods,
+    /// Take that one off.
+    EndRetry,
 }
 
 /// Something that the operator should know.
@@ -124,6 +132,7 @@ pub struct Notice {
 /// What a [`Notice`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum NoticeKind {
     /// Real nodes turned out worse than their template.
     TemplateCorrected,
@@ -133,7 +142,7 @@ pub enum NoticeKind {
     GroupDisabled,
     /// An instance did not become a working node in time.
     ProvisioningTimedOut,
-    /// New nodes keep being removed unused.
+    /// A pod keeps not fitting the nodes that are bought for it.
     BreakerOpen,
     /// A provider cannot be listed.
     ProviderUnavailable,

@@ -80,6 +80,7 @@ pub enum Fate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each field is explained by its variant")]
+#[non_exhaustive]
 pub enum Keep {
     /// It is in none of our groups.
     Unmanaged,
@@ -128,6 +129,7 @@ pub enum Keep {
 /// Why a pod may not be evicted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Blocker {
     /// It is annotated `safe-to-evict: "false"`.
     NotSafeToEvict,
@@ -153,11 +155,14 @@ pub enum Blocker {
     NodesLinger,
     /// It has a claim and tolerates the removal taint, so its replacement could take the volume to the same node.
     ToleratesRemoval,
+    /// Moving its workload did not work out, and is not tried again until this time.
+    Regretted(Timestamp),
 }
 
 /// Why a pinned volume holds its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum VolumeHold {
     /// Its owner has not marked it disposable.
     NoConsent,
@@ -176,6 +181,7 @@ pub enum VolumeHold {
 /// What an unneeded node waits for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Wait {
     /// To have been unneeded for long enough.
     UnneededTime,

@@ -44,6 +44,7 @@ pub struct PendingPods {
 /// What becomes of a pending pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Outcome {
     /// This plan buys a node for it.
     Bought {
@@ -69,7 +70,7 @@ pub enum Outcome {
         /// Why.
         rejection: Rejection,
     },
-    /// It is too young to buy a node, or new nodes are still being filled.
+    /// It is too young to buy a node, new nodes are still being filled, or it has not fitted those bought for it.
     Delayed {
         /// Until when.
         until: Timestamp,
@@ -108,6 +109,7 @@ pub struct Verdict {
 /// Why an offering does not serve a pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Obstacle {
     /// The scheduler would not put it on a new node that runs only DaemonSets.
     Rejected(Rejection),

@@ -48,6 +48,7 @@ impl Display for PurchaseCause {
             Self::Slack => "so that the scheduler, which spreads pods, finds room for all",
             Self::Minimum => "to reach the group's minimum",
             Self::Headroom => "to keep spare room",
+            Self::Retest => "to see whether new nodes still fall short of a pending pod",
             Self::Replacement => "to replace dearer nodes",
         })
     }
@@ -111,7 +112,7 @@ impl Display for Halt {
         match self {
             Self::Paused => f.write_str("the autoscaler is paused"),
             Self::StaleView { cause } => write!(f, "the view of the cluster is stale: {cause}"),
-            Self::Unhealthy { unready, total } => write!(f, "{unready} of the groups' {total} nodes are unready"),
+            Self::Unhealthy { unready, total } => write!(f, "{unready} of {total} nodes are unready"),
             Self::NoReadyNode => f.write_str("the cluster has no ready node, and scale-up from zero is off"),
         }
     }
@@ -327,6 +328,7 @@ impl Display for Blocker {
                     "can run again only once the node is gone, and disruption budget {budget} would stop the drain"
                 )
             }
+            Self::Regretted(until) => write!(f, "was moved in vain before, and is left alone until {}", time(until)),
             Self::NodesLinger => {
                 f.write_str("can run again only once the Node is deleted, and nothing deletes Nodes here")
             }
@@ -349,6 +351,7 @@ impl Blocker {
             Self::Budget(_) | Self::BudgetDeadlock(_) => "loosen the budget, or add replicas".into(),
             Self::SeveralBudgets => "make the budgets' selectors distinct".into(),
             Self::NodesLinger => "run a cloud controller; this holds until it has deleted a Node promptly".into(),
+            Self::Regretted(_) => "wait".into(),
             Self::ToleratesRemoval => "give the pod's tolerations keys".into(),
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::survey::Survey;
+use super::state::ClusterState;
 use crate::clock::after;
 use crate::plan::{Notice, NoticeKind};
 use crate::{Memory, Plan};
@@ -12,23 +12,23 @@ use crate::{Memory, Plan};
 /// When a plan has changed its mind about something, the next follows this soon.
 pub const SOON: Duration = Duration::from_secs(1);
 
+/// Each phase reads the memory from here, and so sees what the phases before it have learned.
 pub struct Draft {
     pub plan: Plan,
     pub memory: Memory,
 }
 
 impl Draft {
-    pub fn new(survey: &Survey<'_>) -> Self {
-        let now = survey.now;
-        let mut memory = survey.situation.memory.clone();
-        let reset = survey.settings.scale_up.backoff.reset;
+    pub fn new(state: &ClusterState<'_>) -> Self {
+        let now = state.now;
+        let mut memory = state.situation.memory.clone();
+        let reset = state.settings.scale_up.backoff.reset;
         memory.failures.retain(|_, failure| now < after(failure.at, reset).max(failure.until));
-        // Only another rehearsal ends the hold on a node that was too tight.
-        memory.given_up.retain(|node, it| now < it.until || (it.too_tight && survey.snapshot.node_id(node).is_some()));
-        memory.unreplaceable.retain(|_, until| now < *until);
-        memory.drains.retain(|node, _| survey.situation.removing.contains_key(node));
-        let holds_end = memory.given_up.values().filter(|it| !it.too_tight).map(|it| it.until).min();
-        Self { plan: Plan { at: now, halt: survey.halt.clone(), next_due: holds_end, ..Plan::default() }, memory }
+        memory.given_up.retain(|node, it| now < it.until || (it.too_tight && state.snapshot.node_id(node).is_some()));
+        let holds_end: Vec<_> = memory.given_up.values().map(|it| it.until).chain(state.health.changes_at).collect();
+        let mut draft = Self { plan: Plan { at: now, halt: state.halt.clone(), ..Plan::default() }, memory };
+        holds_end.into_iter().for_each(|end| draft.wake_at(end));
+        draft
     }
 
     /// Asks for another plan at this time, unless it has passed.

@@ -3,16 +3,18 @@
 use rustc_hash::FxHashMap;
 use tidewater_sim::{Pod, Snapshot};
 
-use super::down::evictions::{self, Rules};
-use super::down::screen::{self, evictees};
-use super::down::{self, volumes};
+use super::Planner;
 use super::draft::Draft;
+use super::feedback::instances::check_disposable;
+use super::forecast::Forecast;
 use super::offers::Offers;
-use super::outlook::Outlook;
-use super::survey::{Member, Survey};
-use super::up::{self, Market};
-use super::usage::{has_had_its_time, is_workload};
-use super::{Planner, upkeep};
+use super::scale_down::eligibility::{self, Candidate};
+use super::scale_down::evictions::{self, Rules};
+use super::scale_down::judge::{Judge, Proposal};
+use super::scale_down::volumes;
+use super::scale_up::{self, Market};
+use super::state::ClusterState;
+use super::state::usage::{evictees, has_had_its_time, is_workload, workload_of};
 use crate::Situation;
 use crate::names::SAFE_TO_EVICT;
 use crate::plan::{Halt, Keep, NodeState, Removal, RemovalCause};
@@ -66,12 +68,12 @@ impl Planner<'_> {
             Look::Removal(removal, _) => _ = situation.removing.remove(&removal.node),
             Look::Cleanup(key) => _ = situation.busy.remove(key),
         }
-        let survey = Survey::take(snapshot, &situation, self.settings);
+        let state = ClusterState::new(snapshot, &situation, self.settings);
         match look {
-            Look::Removal(removal, stage) => self.confirm_removal(&survey, removal, *stage),
-            Look::Cleanup(key) => match survey.members.iter().find(|member| member.key == *key) {
-                Some(member) if member.node.is_some() => object("it has just joined"),
-                Some(member) => Ok(upkeep::check_disposable(&survey, member)?),
+            Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),
+            Look::Cleanup(key) => match state.instances.iter().find(|instance| instance.key == *key) {
+                Some(instance) if instance.node.is_some() => object("it has just joined"),
+                Some(instance) => Ok(check_disposable(&state, instance)?),
                 None => Ok(()),
             },
         }
@@ -79,36 +81,37 @@ impl Planner<'_> {
 
     /// The key of a node's instance, if nothing on the node would stop its removal and no data would go with it.
     pub(crate) fn vacant_instance(&self, snapshot: &Snapshot, situation: &Situation, node: &str) -> Option<String> {
-        let survey = Survey::take(snapshot, situation, self.settings);
-        let number = survey.machine_named(node)?;
-        let standing = screen::standing(&survey, &survey.machines[number]);
+        let state = ClusterState::new(snapshot, situation, self.settings);
+        let info = state.node_named(node)?;
+        let instance = state.instance_of(info.id)?;
         // A halt delays the deletion, but says nothing about the node.
-        standing
-            .err()
-            .filter(|keep| !matches!(keep, Keep::Halted { .. } | Keep::StaleInventory { .. }))
-            .is_none()
-            .then_some(())?;
-        let member = &survey.members[survey.machines[number].member?];
-        let candidate = screen::contents(&survey, number, member).ok()?;
-        (candidate.unfinished.is_none() && survey.data_on(member).is_empty()).then(|| member.key.clone())
+        let is_free = matches!(
+            eligibility::standing(&state, info),
+            Ok(_) | Err(Keep::Halted { .. } | Keep::StaleInventory { .. })
+        );
+        let candidate = eligibility::contents(&state, info, instance).ok()?;
+        (is_free && candidate.unfinished.is_none() && state.data_on(instance).is_empty()).then(|| instance.key.clone())
     }
 
-    fn confirm_removal(&self, survey: &Survey<'_>, removal: &Removal, stage: Stage) -> Result<(), Objection> {
-        let Some(number) = survey.machine_named(&removal.node) else { return object("its Node is gone") };
-        let (id, member) = (survey.machines[number].id, screen::standing(survey, &survey.machines[number])?);
-        if member.instance.is_none_or(|instance| instance.id != removal.instance.id) {
+    fn confirm_removal(&self, state: &ClusterState<'_>, removal: &Removal, stage: Stage) -> Result<(), Objection> {
+        let Some(info) = state.node_named(&removal.node) else { return object("its Node is gone") };
+        let (id, instance) = (info.id, eligibility::standing(state, info)?);
+        if instance.listing.is_none_or(|listing| listing.id != removal.instance.id) {
             return object("it is another instance now");
         }
         let is_dead = removal.cause == RemovalCause::Unready;
-        if is_dead && member.state != NodeState::Unready {
+        if is_dead && instance.state != NodeState::Unready {
             return object("it works again");
         }
-        let rules = Rules::new(survey, !is_dead);
-        for pod in survey.snapshot.pods_on(id).filter(|pod| is_workload(pod)) {
+        let rules = Rules::new(state, !is_dead);
+        let drain = state.situation.memory.disruptions.iter().find(|disruption| disruption.removes(&removal.node));
+        let was_evicted =
+            |pod| stage != Stage::Tainted && drain.is_some_and(|it| it.workloads.contains(&workload_of(pod)));
+        for pod in state.snapshot.pods_on(id).filter(|pod| is_workload(pod)) {
             let is_planned = removal.moves.iter().any(|planned| planned.pod.uid == pod.uid);
-            let has_come_back = !is_planned && stage != Stage::Tainted && rules.may_come_back(pod);
+            let has_come_back = !is_planned && rules.may_come_back(pod) && was_evicted(pod);
             if pod.deleted.is_some() {
-                if stage == Stage::Drained && !has_had_its_time(pod, survey.now, is_dead) {
+                if stage == Stage::Drained && !has_had_its_time(pod, state.now, is_dead) {
                     return Err(Objection::Passing(format!("pod {} is still ending", pod.key)));
                 }
             } else if (is_planned && stage != Stage::Drained) || has_come_back {
@@ -117,29 +120,41 @@ impl Planner<'_> {
                 return object(format!("pod {} has landed on it", pod.key));
             }
         }
-        volumes::check_losses(survey, member, survey.snapshot.node(id), removal)?;
+        volumes::check_losses(state, instance, state.snapshot.node(id), removal)?;
         match stage {
-            Stage::Tainted if !is_dead && member.state != NodeState::Ready => {
-                object(format!("it is {} now", member.state))
+            Stage::Tainted if !is_dead && instance.state != NodeState::Ready => {
+                object(format!("it is {} now", instance.state))
             }
-            Stage::Tainted => self.confirm_unneeded(survey, number, member),
+            Stage::Tainted => {
+                self.confirm_unneeded(state, &eligibility::contents(state, info, instance)?, removal.cause)
+            }
             Stage::Draining => Ok(()),
-            Stage::Drained => check_budgets(survey.snapshot, evictees(survey, id).map(|pod| &**pod)),
+            Stage::Drained => check_budgets(state.snapshot, evictees(state.snapshot, id).map(|pod| &**pod)),
         }
     }
 
-    /// Before the first eviction, every rule must still hold, and the pods must still have somewhere to go.
-    fn confirm_unneeded(&self, survey: &Survey<'_>, number: usize, member: &Member<'_>) -> Result<(), Objection> {
-        let candidate = screen::contents(survey, number, member)?;
+    /// Before the first eviction the judge is asked again, on a forecast that is made as a plan's is.
+    fn confirm_unneeded(
+        &self,
+        state: &ClusterState<'_>,
+        candidate: &Candidate<'_>,
+        reason: RemovalCause,
+    ) -> Result<(), Objection> {
         if let Some(wait) = candidate.wait(&FxHashMap::default()) {
             return object(format!("it can go only {wait}"));
         }
-        let mut draft = Draft::new(survey);
-        let offers = Offers::list(survey, &mut draft);
-        let mut outlook = Outlook::project(survey, &offers);
-        outlook.use_last(member.name);
-        let market = Market::open(self, survey, &offers, &mut draft);
-        Ok(down::is_still_unneeded(survey, up::settle(&market, outlook, &mut draft), &candidate)?)
+        let mut draft = Draft::new(state);
+        let offers = Offers::list(state, &mut draft);
+        let market = Market::open(self, state, &offers, &mut draft);
+        let forecast =
+            scale_up::without_buying(&market, Forecast::new(&market, &draft.memory), candidate.id(), &mut draft);
+        if forecast.nodes.iter().any(|node| node.id == candidate.id() && node.awaited) {
+            return Err(Keep::Awaited.into());
+        }
+        let (present, proposal) =
+            (forecast.without_arrivals(state), Proposal { reason, remove: vec![candidate], buy: Vec::new() });
+        Judge::new(&market, &present, &forecast, None).pass(&[&proposal])?;
+        Ok(())
     }
 }
 

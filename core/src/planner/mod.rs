@@ -1,45 +1,60 @@
-//! Planning: a pure function of the cluster, the clouds, the settings, a time and a seed.
+//! Planning: a pure function of the cluster, the clouds, the settings, a time and a seed. `docs/planner.md` explains it.
 //!
-//! The phases run in this order, and each reads what the ones before it found:
-//!
-//! 1. `survey` pairs instances with Nodes and says where each is in its life.
-//! 2. `lessons` corrects templates from real nodes, and `upkeep` deals with instances that failed.
-//! 3. `offers` lists what can be bought, and `outlook` forks the cluster as it will be once the work under way is done.
-//! 4. `up` finds room for pending pods in that fork, buying what is missing.
-//! 5. `down` finds the nodes that the fork can do without, and those that cheaper ones could replace.
+//! 1. `state` pairs instances with Nodes, and says where each is in its life.
+//! 2. `feedback` holds earlier plans against what really happened: it corrects templates, clears away instances that
+//!    failed, and follows the disruptions under way.
+//! 3. `forecast` forks the cluster as it will be once the work under way is done.
+//! 4. `scale_up` buys for what is short in the forecast, which `needs` defines, and adds its purchases to it.
+//! 5. `scale_down` proposes disruptions, and its judge passes those that leave nothing more short.
 //! 6. `summary` adds up the figures.
+//!
+//! `looks` puts the same questions again while a removal is carried out, and `invariants` says what holds of every plan.
 
-mod chooser;
-mod down;
+/// Declares a place in one list, which cannot be mistaken for a place in another.
+macro_rules! index {
+    ($(#[$about:meta])* $name:ident) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(usize);
+
+        impl From<usize> for $name {
+            fn from(place: usize) -> Self {
+                Self(place)
+            }
+        }
+
+        impl From<$name> for usize {
+            fn from(index: $name) -> Self {
+                index.0
+            }
+        }
+    };
+}
+
 mod draft;
-mod headroom;
-mod ledger;
-mod lessons;
-mod local_data;
+mod feedback;
+mod forecast;
+mod invariants;
+mod limits;
 mod looks;
-mod money;
+mod needs;
 mod offers;
-mod outlook;
-mod room;
+mod scale_down;
+mod scale_up;
+mod state;
 mod summary;
-mod survey;
-mod taints;
-mod up;
-mod upkeep;
-mod usage;
 
+pub use scale_up::expander::{Candidate, Expander};
 use tidewater_sim::Snapshot;
 use tidewater_sim::fit::{Fitter, Inline};
-pub use up::expander::{Candidate, Expander};
-
-pub(crate) use looks::{Look, Objection, Stage};
-pub(crate) use usage::{has_had_its_time, is_workload};
 
 use self::draft::Draft;
+use self::forecast::Forecast;
+pub(crate) use self::looks::{Look, Objection, Stage};
 use self::offers::Offers;
-use self::outlook::Outlook;
-use self::survey::Survey;
-use self::up::Market;
+use self::scale_up::Market;
+use self::state::ClusterState;
+pub(crate) use self::state::usage::{has_had_its_time, is_workload};
 use crate::{Memory, Plan, Settings, Situation};
 
 /// Plans on the calling thread, with the built-in expanders.
@@ -66,16 +81,22 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
-        let survey = Survey::take(snapshot, situation, self.settings);
-        let mut draft = Draft::new(&survey);
-        lessons::learn(&survey, &mut draft);
-        local_data::remember(&survey, &mut draft);
-        upkeep::tend(&survey, &mut draft);
-        let offers = Offers::list(&survey, &mut draft);
-        let market = Market::open(self, &survey, &offers, &mut draft);
-        let outlook = up::serve(&market, Outlook::project(&survey, &offers), &mut draft);
-        let fates = down::shrink(&market, outlook, &mut draft);
-        summary::write(&survey, &offers, fates, &mut draft);
+        let state = ClusterState::new(snapshot, situation, self.settings);
+        let mut draft = Draft::new(&state);
+        feedback::before_planning(&state, &mut draft);
+        let offers = Offers::list(&state, &mut draft);
+        let market = Market::open(self, &state, &offers, &mut draft);
+
+        let forecast = Forecast::new(&market, &draft.memory);
+        feedback::count_misses(&market, &forecast, &mut draft);
+        let forecast = scale_up::plan(&market, forecast, &mut draft);
+        feedback::after_scale_up(&state, &mut draft);
+        let fates = scale_down::plan(&market, &forecast, &mut draft);
+
+        summary::write(&state, &offers, fates, &mut draft);
+        if cfg!(debug_assertions) {
+            invariants::assert_all(&state, &draft);
+        }
         (draft.plan, draft.memory)
     }
 }

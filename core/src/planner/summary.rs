@@ -2,49 +2,50 @@
 
 use rustc_hash::FxHashSet;
 use tidewater_provider::Price;
+use typed_index_collections::TiVec;
 
 use super::draft::Draft;
-use super::money::{add_to, paid_until};
+use super::feedback::instances::{check_disposable, last_chance};
 use super::offers::Offers;
-use super::survey::{Member, Orphan, Survey};
-use super::upkeep;
+use super::scale_down::Fates;
+use super::state::money::{add_to, paid_until};
+use super::state::{ClusterState, GroupIx, InstanceInfo, Orphan};
 use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport};
 
-/// `fates` has one for each of the survey's machines.
-pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: &mut Draft) {
-    let mut groups: Vec<_> = (0..survey.pools.len()).map(|pool| group_report(survey, offers, pool)).collect();
-    let mut nodes = Vec::with_capacity(survey.machines.len());
+pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, draft: &mut Draft) {
+    let mut groups: TiVec<GroupIx, _> = state.groups.keys().map(|group| group_report(state, offers, group)).collect();
+    let mut nodes = Vec::with_capacity(state.nodes.len());
     let totals = &mut draft.plan.totals;
 
-    for (machine, fate) in survey.machines.iter().zip(fates) {
-        let (node, member) = (survey.snapshot.node(machine.id), machine.member.map(|member| &survey.members[member]));
-        if machine.state != NodeState::Gone {
+    for (info, fate) in state.nodes.iter().filter_map(|info| Some((info, fates.remove(&info.id)?))) {
+        let (node, instance) = (state.snapshot.node(info.id), info.instance.map(|instance| &state.instances[instance]));
+        if info.state != NodeState::Gone {
             totals.cores = totals.cores.saturating_add(node.capacity.cpu.unsigned_abs().div_ceil(1000));
             totals.memory = totals.memory.saturating_add(node.capacity.memory.unsigned_abs());
         }
-        let share = |resource| machine.usage.share(resource, &node.allocatable);
-        let report = node_report(survey, &node.name, member, machine.state, fate);
+        let share = |resource| info.usage.share(resource, &node.allocatable);
+        let report = node_report(state, &node.name, instance, info.state, fate);
         nodes.push((
-            member,
-            NodeReport { pods: machine.usage.pods(), cpu: share("cpu"), memory: share("memory"), ..report },
+            instance,
+            NodeReport { pods: info.usage.pods(), cpu: share("cpu"), memory: share("memory"), ..report },
         ));
     }
     let cleaned: FxHashSet<_> = draft.plan.cleanups.iter().map(|cleanup| cleanup.instance.key()).collect();
-    for member in survey.members.iter().filter(|member| member.node.is_none()) {
-        let fate = match member.state {
-            _ if cleaned.contains(&member.key) => Fate::Leaving,
+    for instance in state.instances.iter().filter(|instance| instance.node.is_none()) {
+        let fate = match instance.state {
+            _ if cleaned.contains(&instance.key) => Fate::Leaving,
             NodeState::Leaving => Fate::Leaving,
-            NodeState::Overdue if let Err(keep) = upkeep::check_disposable(survey, member) => Fate::Kept(keep),
-            _ => Fate::Kept(Keep::Coming { until: upkeep::last_chance(survey, member) }),
+            NodeState::Overdue if let Err(keep) = check_disposable(state, instance) => Fate::Kept(keep),
+            _ => Fate::Kept(Keep::Coming { until: last_chance(state, instance) }),
         };
-        nodes.push((Some(member), node_report(survey, member.name, Some(member), member.state, fate)));
+        nodes.push((Some(instance), node_report(state, instance.name, Some(instance), instance.state, fate)));
     }
 
-    for (member, report) in &nodes {
+    for (instance, report) in &nodes {
         count(&mut totals.nodes, report);
-        if let Some(member) = member {
-            count(&mut groups[member.pool].nodes, report);
-            add_to(&mut totals.price, report.price.as_ref(), member.counts().into());
+        if let Some(instance) = instance {
+            count(&mut groups[instance.group].nodes, report);
+            add_to(&mut totals.price, report.price.as_ref(), instance.counts().into());
             let stays = !matches!(report.fate, Fate::Leaving | Fate::Removed(_));
             add_to(&mut totals.planned_price, report.price.as_ref(), stays.into());
         }
@@ -53,18 +54,27 @@ pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: 
         add_to(&mut totals.planned_price, purchase.price.as_ref(), purchase.count);
     }
 
-    draft.plan.groups = groups;
+    let enforces = state.settings.scale_up.enforce_min_size;
+    for GroupReport { name, size, min, .. } in
+        groups.iter().filter(|group| !enforces && group.size < group.min && state.is_all_listed())
+    {
+        let message = format!(
+            "{name} has {size} of its minimum of {min} nodes; it grows only for pods, unless --enforce-node-group-min-size (scale_up.enforce_min_size) is set"
+        );
+        draft.notice(NoticeKind::BelowMinimum, message);
+    }
+    draft.plan.groups = groups.into();
     draft.plan.nodes = nodes.into_iter().map(|(_, report)| report).collect();
-    report_strangers(survey, draft);
-    report_orphans(survey, draft);
-    for object in &survey.situation.unreadable {
+    report_strangers(state, draft);
+    report_orphans(state, draft);
+    for object in &state.situation.unreadable {
         draft.notice(
             NoticeKind::UnreadableObject,
             format!("{} cannot be decoded, and is set aside: {}", object.name(), object.cause),
         );
     }
     draft.plan.nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    for account in &survey.situation.accounts {
+    for account in &state.situation.accounts {
         if let Some(failure) = &account.failure {
             draft.notice(
                 NoticeKind::ProviderUnavailable,
@@ -75,22 +85,22 @@ pub fn write(survey: &Survey<'_>, offers: &Offers<'_>, fates: Vec<Fate>, draft: 
 }
 
 fn node_report(
-    survey: &Survey<'_>,
+    state: &ClusterState<'_>,
     name: &str,
-    member: Option<&Member<'_>>,
-    state: NodeState,
+    instance: Option<&InstanceInfo<'_>>,
+    stage: NodeState,
     fate: Fate,
 ) -> NodeReport {
-    let group = member.map(|member| survey.pools[member.pool].group);
+    let group = instance.map(|instance| state.groups[instance.group].spec);
     NodeReport {
         name: name.into(),
         group: group.map(|group| group.name.as_str().into()),
-        offering: member.map(|member| member.offering.into()),
-        state,
-        price: member.and_then(|member| member.price.clone()),
-        paid_until: member
+        offering: instance.map(|instance| instance.offering.into()),
+        state: stage,
+        price: instance.and_then(|instance| instance.price.clone()),
+        paid_until: instance
             .zip(group)
-            .and_then(|(member, group)| Some(paid_until(member.created, group.billing_period?, survey.now))),
+            .and_then(|(instance, group)| Some(paid_until(instance.created, group.billing_period?, state.now))),
         pods: 0,
         cpu: 0.0,
         memory: 0.0,
@@ -98,10 +108,10 @@ fn node_report(
     }
 }
 
-fn report_strangers(survey: &Survey<'_>, draft: &mut Draft) {
-    for (pool, instance) in &survey.strangers {
-        let group = &survey.pools[*pool].group.name;
-        let report = node_report(survey, &instance.name, None, NodeState::Foreign, Fate::Kept(Keep::Foreign));
+fn report_strangers(state: &ClusterState<'_>, draft: &mut Draft) {
+    for (group, instance) in &state.strangers {
+        let group = &state.groups[*group].spec.name;
+        let report = node_report(state, &instance.name, None, NodeState::Foreign, Fate::Kept(Keep::Foreign));
         draft.plan.nodes.push(NodeReport {
             group: Some(group.into()),
             offering: Some(instance.offering.as_str().into()),
@@ -116,12 +126,12 @@ fn report_strangers(survey: &Survey<'_>, draft: &mut Draft) {
     }
 }
 
-/// The reports on the Nodes must still be in the order of the survey's machines.
-fn report_orphans(survey: &Survey<'_>, draft: &mut Draft) {
-    for Orphan { instance, node, price } in &survey.orphans {
+/// The reports on the Nodes must still be in the order of the state's nodes.
+fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
+    for Orphan { listing: instance, node, price } in &state.orphans {
         let reports = &mut draft.plan.nodes;
-        let place = node.and_then(|node| survey.machine_named(&survey.snapshot.node(node).name)).unwrap_or_else(|| {
-            reports.push(node_report(survey, &instance.name, None, NodeState::Overdue, Fate::Leaving));
+        let place = node.and_then(|node| state.nodes.iter().position(|info| info.id == node)).unwrap_or_else(|| {
+            reports.push(node_report(state, &instance.name, None, NodeState::Overdue, Fate::Leaving));
             reports.len() - 1
         });
         let report = &mut reports[place];
@@ -150,29 +160,29 @@ fn count(counts: &mut NodeCounts, report: &NodeReport) {
     counts.unneeded += u32::from(matches!(report.fate, Fate::Unneeded { .. } | Fate::Removed(_)));
 }
 
-fn group_report(survey: &Survey<'_>, offers: &Offers<'_>, number: usize) -> GroupReport {
-    let pool = &survey.pools[number];
-    let members = survey.members_of(pool).filter(|member| member.counts());
+fn group_report(state: &ClusterState<'_>, offers: &Offers<'_>, number: GroupIx) -> GroupReport {
+    let group = &state.groups[number];
+    let instances = state.instances_of(group).filter(|instance| instance.counts());
     let mut prices: Vec<Price> = Vec::new();
-    members.clone().for_each(|member| add_to(&mut prices, member.price.as_ref(), 1));
-    let offerings = offers[offers.of_pool(number)].iter().map(|offer| OfferingReport {
+    instances.clone().for_each(|instance| add_to(&mut prices, instance.price.as_ref(), 1));
+    let offerings = offers.of_group(number).map(|offer| &offers[offer]).map(|offer| OfferingReport {
         id: offer.offering.id.clone(),
         price: offer.price.clone(),
         fallback: offer.offering.fallback,
-        cpu: offer.blank.room().cpu,
-        memory: offer.blank.room().memory,
+        cpu: offer.template.room().cpu,
+        memory: offer.template.room().memory,
         hold: offer.hold.clone(),
     });
     GroupReport {
-        name: pool.group.name.clone(),
-        provider: pool.account.name.clone(),
-        min: pool.group.min,
-        max: pool.group.max,
-        size: members.count() as u32,
+        name: group.spec.name.clone(),
+        provider: group.account.name.clone(),
+        min: group.spec.min,
+        max: group.spec.max,
+        size: instances.count() as u32,
         nodes: NodeCounts::default(),
         price: prices.into_iter().next(),
-        headroom: pool.group.headroom.clone(),
-        remark: pool.group.remark.clone(),
+        headroom: group.spec.headroom.clone(),
+        remark: group.spec.remark.clone(),
         offerings: offerings.collect(),
     }
 }

@@ -28,13 +28,14 @@ pub struct ScaleUp {
     pub from_zero: bool,
     /// The most nodes that one plan buys.
     pub max_nodes_per_plan: Option<u32>,
-    /// Other schedulers that filter nodes as the default one does. The pods of any other buy nothing and stay put.
+    /// If not empty, only these other schedulers are taken to filter nodes as the default one does. The pods of any
+    /// other then buy nothing and stay put.
     pub compatible_schedulers: Vec<String>,
     /// Schedulers whose pods count before they have been rejected. They are taken to be compatible.
     pub bypassed_schedulers: Vec<String>,
     /// If not empty, only these schedulers' pods buy nodes. They are taken to be compatible.
     pub allowed_schedulers: Vec<String>,
-    /// A group backs off after this many purchases in a row whose nodes were removed unused. Zero turns that off.
+    /// A pod backs off once it has not fitted this many nodes that were bought for it. Zero turns that off.
     pub breaker_threshold: u32,
     /// How long a failing group is left alone.
     pub backoff: Backoff,
@@ -56,7 +57,7 @@ impl Default for ScaleUp {
             compatible_schedulers: Vec::new(),
             bypassed_schedulers: Vec::new(),
             allowed_schedulers: Vec::new(),
-            breaker_threshold: 3,
+            breaker_threshold: 2,
             backoff: Backoff::default(),
             balancing: Balancing::default(),
         }
@@ -66,6 +67,7 @@ impl Default for ScaleUp {
 /// A built-in way to choose among the groups that could serve the pending pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum ExpanderName {
     /// The mix of groups with the lowest price; the least waste where prices are unknown or do not compare.
     #[serde(alias = "price")]

@@ -172,10 +172,11 @@ fn a_move_begins_only_in_a_window() {
 fn a_move_is_called_off_if_the_old_node_becomes_protected() {
     let mut world = overpriced();
     world.act();
-    world.edit("web", |pod| pod.annotated(names::SAFE_TO_EVICT, "false")).run_for(2);
-    assert_eq!(fleet(&world), ["dear"]);
+    world.edit("web", |pod| pod.annotated(names::SAFE_TO_EVICT, "false")).join().plan();
+    assert!(world.plan().notes(NoticeKind::DisruptionRegretted));
+    assert_eq!(world.wait(10).act().removed(), "new-1");
 
     world.edit("web", |pod| pod.annotated(names::SAFE_TO_EVICT, "true"));
-    assert!(!begins(&mut world) && begins(world.clone().wait(24 * 60)), "each try costs money");
+    assert!(!begins(&mut world) && begins(world.clone().wait(20)), "each try costs money");
     assert_eq!(world.delete("web").plan_when_due().removed(), "a", "an ordinary removal does not wait for that");
 }

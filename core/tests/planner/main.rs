@@ -20,6 +20,7 @@ mod extremes;
 #[path = "../../../scheduler-sim/tests/sim/generate/mod.rs"]
 mod generate;
 mod headroom;
+mod health;
 mod lessons;
 #[allow(dead_code, reason = "shared with the simulator's tests")]
 #[path = "../../../scheduler-sim/tests/sim/build.rs"]

@@ -16,8 +16,18 @@ fn contains(whole: &Value, part: &Value) -> bool {
 
 #[test]
 fn format_1_opens_whole() {
-    let stored: Value = serde_json::from_str(FORMAT_1).unwrap();
+    let mut stored: Value = serde_json::from_str(FORMAT_1).unwrap();
     let written: Value = serde_json::from_str(&Memory::from_stored(FORMAT_1).unwrap().to_stored()).unwrap();
+    let mut take = |path: &str, name| stored.pointer_mut(path).unwrap().as_object_mut().unwrap().remove(name).unwrap();
+    let (old, new) = (take("/state", "replacement"), &written["state"]["disruptions"][0]);
+    let gain = json!([old["saving"], old["forfeit"]]);
+    assert_eq!(
+        [&new["remove"], &new["buy"], &new["began"], &new["gain"]],
+        [&old["nodes"], &old["bought"], &old["began"], &gain]
+    );
+    assert_eq!(written["state"]["regrets"]["f"]["until"], take("/state", "unreplaceable")["f"]);
+    // Nodes that go unused no longer count against their group.
+    take("/state/groups/pool", "wasted");
     assert!(contains(&written["state"], &stored["state"]), "{written:#}");
 }
 

@@ -42,6 +42,16 @@ impl NodeRule {
         self.terms.as_deref()
     }
 
+    /// Whether it asks for a node by its name or host name.
+    pub fn names_one_node(&self) -> bool {
+        let is_single = |test: &Test| test.values().is_some_and(|values| values.len() == 1);
+        let by_label = |selector: &Selector| {
+            selector.tests().iter().any(|test| test.key == super::shape::HOSTNAME && is_single(test))
+        };
+        by_label(&self.selector)
+            || matches!(self.terms(), Some([term]) if by_label(&term.labels) || term.names.iter().any(is_single))
+    }
+
     #[inline]
     pub fn accepts(&self, node: &Node) -> bool {
         let passes = |term: &NodeTerm| term.first_failure(node).is_none();

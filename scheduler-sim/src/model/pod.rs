@@ -52,6 +52,8 @@ pub struct Pod {
     /// These two are asked of every pod in every plan.
     daemon: bool,
     mirror: bool,
+    /// It was made with its node's name, and so never saw a scheduler.
+    pub(crate) self_placed: bool,
     conduct: Shared<Conduct>,
     /// What it holds during a resize.
     resized: Option<Box<Resized>>,
@@ -210,6 +212,27 @@ impl Pod {
         !self.shape.spread.is_empty()
     }
 
+    /// Whether placing other pods can make it fit.
+    pub fn depends_on_other_pods(&self) -> bool {
+        self.has_hard_spread() || self.has_pod_affinity()
+    }
+
+    /// Whether it was made for one particular node, which it names.
+    pub fn is_tied_to_a_node(&self) -> bool {
+        self.self_placed || self.node_rule.names_one_node()
+    }
+
+    /// A pod that stands for whatever runs on every node and asks for this much.
+    pub fn daemon(name: &str, requests: Resources) -> Arc<Self> {
+        let pod = Self::from(&wire::Pod { metadata: wire::Meta::named("", name), ..wire::Pod::default() });
+        Self { daemon: true, ..pod }.asking(requests)
+    }
+
+    /// The same pod, holding this much on its node.
+    pub fn asking(&self, requests: Resources) -> Arc<Self> {
+        Arc::new(Self { resized: Some(Box::new(Resized { requests, padding: Padding::default() })), ..self.clone() })
+    }
+
     /// The pod that a controller would make after an eviction. It keeps the key and UID, to say which it replaces.
     pub fn replacement(&self) -> Arc<Self> {
         let mut pod = Self {
@@ -291,6 +314,8 @@ impl From<&wire::Pod> for Pod {
                 || meta.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true"),
             mirror: meta.annotation("kubernetes.io/config.mirror").is_some(),
             conduct: Shared::new(conduct),
+            // A scheduler's binding sets the condition at once. A kubelet sets it later, so the snapshot carries this on.
+            self_placed: bound && status.phase == "Pending" && status.condition("PodScheduled").is_none(),
         }
     }
 }

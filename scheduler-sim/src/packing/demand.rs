@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{HOSTNAME, Load};
 use crate::model::selector::sorted;
+use crate::placement::Preemptible;
 use crate::{NodeId, Pod, Probe, Resources, Snapshot};
 
 /// A class's place in [`Demand::classes`].
@@ -71,6 +72,8 @@ pub struct Demand {
     values: Arc<[f64]>,
     left: Vec<u32>,
     total: Resources,
+    /// The pods whose room only those that preempt may take.
+    pub preemptible: Preemptible,
     pub(super) shelves: Vec<Shelf>,
     /// Classes of several pods that may each need a node of their own, by ascending millicores, each after those.
     pub(super) crowds: Vec<(i64, ClassId)>,
@@ -99,10 +102,16 @@ impl Demand {
             values: vec![1.0; classes.len()].into(),
             left: classes.iter().map(|class| class.pods.len() as u32).collect(),
             total,
+            preemptible: Preemptible::default(),
             shelves,
             crowds,
             classes,
         }
+    }
+
+    /// The same pods, with none of them placed.
+    pub fn anew(&self) -> Self {
+        Self { preemptible: self.preemptible.clone(), ..Self::new(self.classes.to_vec()) }
     }
 
     /// Says what one pod of each class is worth, which is what [`Load::value`] adds up. At first each is worth 1.
@@ -159,7 +168,7 @@ impl Demand {
     /// Places a class's next pod on a node, if it fits there.
     pub(super) fn place_one(&mut self, id: ClassId, snapshot: &mut Snapshot, node: NodeId, load: &mut Load) -> bool {
         let Some(pod) = self.pods_left(id).first() else { return false };
-        if !snapshot.fits(&self.classes[id].probe, node) {
+        if !self.preemptible.fits(snapshot, pod, &self.classes[id].probe, node) {
             return false;
         }
         snapshot.place(pod, node);

@@ -10,24 +10,23 @@ use std::sync::Arc;
 pub use demand::{Class, ClassId, Demand};
 pub use fill::{Load, Menu};
 
+use crate::model::shape::HOSTNAME;
 use crate::{Node, NodeId, Pod, Resources, Snapshot};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
-
-/// A node that does not exist yet, with the DaemonSet pods that it would run.
+/// A node that does not exist yet, with the pods that every such node runs.
 #[derive(Clone, Debug)]
-pub struct Blank {
+pub struct TemplateNode {
     node: Node,
     daemons: Vec<Arc<Pod>>,
     room: Resources,
 }
 
-impl Blank {
-    /// Works out which of the snapshot's DaemonSets would run on a node like this one.
-    pub fn new(node: Node, snapshot: &Snapshot) -> Self {
+impl TemplateNode {
+    /// `daemons_for` gives the pods that would run on a node like this one, as [`Snapshot::daemon_pods_for`] does.
+    pub fn new(node: Node, daemons_for: impl FnOnce(&Node) -> Vec<Arc<Pod>>) -> Self {
         let node = Node { simulated: true, ready: true, ..node };
         let mut room = node.allocatable.clone();
-        let mut daemons = snapshot.daemon_pods_for(&named(&node, "new-node"));
+        let mut daemons = daemons_for(&named(&node, "new-node"));
         // A daemon that is too large for the empty node stays pending and takes nothing.
         daemons.retain(|pod| {
             let runs = room.covers(pod.requests());
@@ -44,7 +43,7 @@ impl Blank {
         &self.node
     }
 
-    /// What the DaemonSets leave.
+    /// What those pods leave.
     pub fn room(&self) -> &Resources {
         &self.room
     }
@@ -90,20 +89,20 @@ impl Packer {
     }
 
     /// Adds a node that has only its daemons.
-    pub fn add_empty(&mut self, blank: &Blank) -> NodeId {
+    pub fn add_empty(&mut self, template: &TemplateNode) -> NodeId {
         self.opened += 1;
-        blank.add_to(&mut self.snapshot, &format!("planned node {}", self.opened))
+        template.add_to(&mut self.snapshot, &format!("planned node {}", self.opened))
     }
 
     /// Adds a node and fills it, unless nothing fits or `accept` refuses the load.
     pub fn fill_new(
         &mut self,
-        blank: &Blank,
+        template: &TemplateNode,
         menu: &mut Menu,
         accept: impl FnOnce(&Load) -> bool,
     ) -> Option<(NodeId, Load)> {
         let before = self.snapshot.checkpoint();
-        let node = self.add_empty(blank);
+        let node = self.add_empty(template);
         let load = self.demand.fill(&mut self.snapshot, node, menu);
         if load.pods.is_empty() || !accept(&load) {
             self.snapshot.rollback(before);

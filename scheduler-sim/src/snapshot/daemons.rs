@@ -56,6 +56,11 @@ impl Snapshot {
         self.daemons.contains(key)
     }
 
+    /// A pod as this DaemonSet's template has it.
+    pub fn daemon_template(&self, key: &Key) -> Option<&Arc<Pod>> {
+        self.daemons.get(key).map(|daemon| &daemon.pod)
+    }
+
     /// The pods that DaemonSets would make for a node, whether or not they fit. Each has the key of its DaemonSet, and
     /// may be placed on any number of nodes.
     pub fn daemon_pods_for(&self, node: &Node) -> Vec<Arc<Pod>> {

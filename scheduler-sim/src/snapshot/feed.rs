@@ -96,12 +96,15 @@ impl Snapshot {
     }
 
     fn set_pod(&mut self, key: Key, pod: Option<&wire::Pod>) -> bool {
+        let old = self.pods.get(&key).cloned();
         let new = pod.map(|pod| {
             let mut pod = Pod::from(pod);
+            if let Some(old) = old.as_ref().filter(|old| old.uid == pod.uid) {
+                pod.self_placed = old.self_placed;
+            }
             self.parts.lock().unwrap_or_else(PoisonError::into_inner).share(&mut pod);
             Arc::new(pod)
         });
-        let old = self.pods.get(&key).cloned();
         if !self.pods.set(key, new.clone()) {
             return false;
         }

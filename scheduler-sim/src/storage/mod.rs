@@ -19,7 +19,7 @@ use self::assumed::Choice;
 use self::claim::Claim;
 pub(crate) use self::claim::{Need, Request, Source, State};
 pub(crate) use self::in_tree::InTree;
-pub use self::pinned::{LocalVolumes, names_a_node};
+pub use self::pinned::{LocalVolumes, names_a_node, names_a_place};
 use self::volume::Volume;
 use crate::collections::{CowMap, MultiMap};
 use crate::model::index::SelectorIndex;

@@ -37,11 +37,12 @@ impl Snapshot {
     /// uses it, since that pod keeps one alive. Otherwise it is pinned to the last by name, so that they are not all
     /// removed together.
     pub fn local_volumes(&self, new_nodes_have: impl Fn(&str, &str) -> bool) -> LocalVolumes {
-        let names_no_node = |key: &str, value: &str| !names_a_node(key) && self.node_id(value).is_none();
-        let names_a_place = |key: &str, value: &str| ends_in(key, &WORDS_FOR_A_PLACE) || new_nodes_have(key, value);
+        let is_shared = |key: &str, value: &str| names_a_place(key) || new_nodes_have(key, value);
+        let names_no_node =
+            |key: &str, value: &str| !names_a_node(key) && (is_shared(key, value) || self.node_id(value).is_none());
         let mut by_any_label = Finder::new(self, &|_, _| false);
         let mut by_node_label = Finder::new(self, &names_no_node);
-        let mut by_unknown_label = Finder::new(self, &names_a_place);
+        let mut by_unknown_label = Finder::new(self, &is_shared);
 
         let mut found = LocalVolumes::default();
         for volume in self.storage.volumes.values() {
@@ -72,6 +73,11 @@ impl Snapshot {
 /// Whether a label with this key is meant to tell one node from all others.
 pub fn names_a_node(key: &str) -> bool {
     ends_in(key, &WORDS_FOR_A_NODE)
+}
+
+/// Whether a label with this key is meant to say where a node is, as that of a zone is.
+pub fn names_a_place(key: &str) -> bool {
+    ends_in(key, &WORDS_FOR_A_PLACE)
 }
 
 /// Whether one of the words ends a label's key, as `zone` ends `example.com/disk-zone` and `example.com/zone-id`.

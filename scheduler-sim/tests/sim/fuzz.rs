@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use serde_json::Value;
-use tidewater_sim::packing::{Blank, Class, Demand, Menu, Packer};
+use tidewater_sim::packing::{Class, Demand, Menu, Packer, TemplateNode};
 use tidewater_sim::wire::{Kind, Object};
 use tidewater_sim::{NodeId, Snapshot};
 
@@ -43,7 +43,11 @@ fn exercise(objects: Vec<Object>) {
     let classes = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods });
     let mut packer = Packer::new(snapshot.clone(), Demand::new(classes));
     for id in nodes {
-        packer.fill_new(&Blank::new(snapshot.node(id).clone(), &snapshot), &mut Menu::default(), |_| true);
+        packer.fill_new(
+            &TemplateNode::new(snapshot.node(id).clone(), |node| snapshot.daemon_pods_for(node)),
+            &mut Menu::default(),
+            |_| true,
+        );
         packer.fill(id);
     }
     drop(packer);

@@ -11,7 +11,7 @@ const LOCATION: &str = "csi.hetzner.cloud/location";
 fn local_volumes(source: &str, affinity: Value, more: &[Value]) -> LocalVolumes {
     let a = node("a").label(OWN_KEY, "id-a").label(ZONE, "1").label(LOCATION, "fsn1").label("shelf", "s1");
     let b = node("b").label(OWN_KEY, "id-b").label("shelf", "s1").label("raid", "yes").label("tier", "fast");
-    let (a, b) = (a.label("disks.example.com/zone-id", "z"), b.label("example.com/box", "b"));
+    let (a, b) = (a.label("disks.example.com/zone-id", "a"), b.label("example.com/box", "b"));
     let data = volume("data", affinity).with("spec.claimRef", json!({"namespace": "shop", "name": "data"}));
     let data = data.with(&format!("spec.{source}"), json!({"driver": "disk"}));
     cluster([&[a, b, data], more].concat()).local_volumes(|key, _| key == "tier")
@@ -44,7 +44,7 @@ fn any_key_that_names_a_node_pins() {
 #[test]
 fn a_network_volume_is_not_local_even_if_one_node_has_its_label() {
     let places =
-        [(ZONE, "1"), (LOCATION, "fsn1"), ("disks.example.com/zone-id", "z"), ("shelf", "s1"), ("tier", "fast")];
+        [(ZONE, "1"), (LOCATION, "fsn1"), ("disks.example.com/zone-id", "a"), ("shelf", "s1"), ("tier", "fast")];
     for affinity in places.map(|(key, value)| one_of(key, &[value])).into_iter().chain([Value::Null]) {
         for source in ["csi", "nfs"] {
             assert_eq!(local_volumes(source, affinity.clone(), &[]), LocalVolumes::default(), "{source} {affinity}");

@@ -42,8 +42,9 @@ impl Orchestrator {
         let mut next_due = plan.next_due;
         if !is_dry {
             self.act(&plan, context);
-        } else if self.memory.replacement.take().is_some() {
+        } else if plan.replacement.is_some() {
             // Nothing was bought, so the same move would be found again every second.
+            self.memory.disruptions.clear();
             (self.memory.sweep, next_due) = (Default::default(), None);
             self.agenda.within(Duration::from_mins(1));
         }
@@ -121,19 +122,23 @@ impl Orchestrator {
     }
 
     fn mark(&mut self, Mark { node, change }: &Mark, context: &mut Context<Self>) {
-        if let Some((_, remover)) = self.removals.get(node).filter(|_| *change == MarkChange::UndoRemoval) {
-            return remover.do_send(Halt::CallOff("the scheduler has found no other node for one of its pods"));
-        }
+        let now = self.shared.clock.now();
+        let edit = match change {
+            MarkChange::Unneeded => NodeEdit::MarkUnneeded(now),
+            MarkChange::Needed => NodeEdit::MarkNeeded,
+            MarkChange::UndoRemoval => NodeEdit::UndoRemoval,
+            MarkChange::RetryPods => NodeEdit::RetryPods(now),
+            MarkChange::EndRetry => NodeEdit::EndRetry,
+            MarkChange::CallOff => {
+                let call_off = Halt::CallOff("a pending pod has no other node to go to");
+                return self.removals.get(node).map_or((), |(_, remover)| remover.do_send(call_off));
+            }
+        };
         if self.marks.contains_key(node) {
             return;
         }
         self.marks.insert(node.clone(), *change);
         let (shared, turns, node, change) = (self.shared.clone(), self.node_edits.clone(), node.clone(), *change);
-        let edit = match change {
-            MarkChange::Unneeded => NodeEdit::MarkUnneeded(shared.clock.now()),
-            MarkChange::Needed => NodeEdit::MarkNeeded,
-            MarkChange::UndoRemoval => NodeEdit::UndoRemoval,
-        };
         self.spawn(context, async move {
             let _turn = turns.acquire().await;
             let result = if shared.may_write() { shared.cluster.edit_node(&node, &edit).await } else { Ok(()) };
@@ -159,7 +164,14 @@ impl Orchestrator {
 
         self.shared.tell(Happening::Removing { removal: removal.clone() });
         let (provider, orchestrator, shared) = (provider.clone(), context.address(), self.shared.clone());
-        let remover = Remover::start(Job { removal: removal.clone(), instance, provider, orchestrator, shared });
+        let remover = Remover::start(Job {
+            removal: removal.clone(),
+            instance,
+            provider,
+            orchestrator,
+            shared,
+            has_evicted: false.into(),
+        });
         self.removals.insert(removal.node.clone(), (!removal.moves.is_empty(), remover));
     }
 

@@ -127,7 +127,7 @@ impl Orchestrator {
         self.removals.remove(&removal.node);
         self.agenda.within(AFTER_REMOVAL);
         let now = self.shared.clock.now();
-        let Err(Abort { cause, failed }) = result else {
+        let Err(Abort { cause, failed, has_evicted }) = result else {
             self.memory.removal_done(&removal, now);
             return self.shared.tell(Happening::Removed { removal });
         };
@@ -136,6 +136,9 @@ impl Orchestrator {
         }
         // A pause or a shutdown says nothing about the node.
         if self.shared.may_act().is_ok() {
+            if has_evicted {
+                self.memory.call_off(&removal.node);
+            }
             self.memory.give_up(
                 &removal.node,
                 format!("its removal was given up: {cause}"),

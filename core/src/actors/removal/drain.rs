@@ -147,6 +147,7 @@ impl<'a> Drain<'a> {
                 match outcome {
                     Ok(()) => {
                         self.tell(pod, None);
+                        self.job.has_evicted.set(true);
                         self.evicted.insert(pod.uid.clone());
                     }
                     Err(error) => refusal = Some((pod.clone(), error)),

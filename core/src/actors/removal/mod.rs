@@ -3,6 +3,7 @@
 mod drain;
 mod looks;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,15 +33,17 @@ pub struct Abort {
     pub cause: String,
     /// False if the node merely turned out to be needed.
     pub failed: bool,
+    /// Whether pods have been evicted in vain.
+    pub has_evicted: bool,
 }
 
 impl Abort {
     fn failure(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), failed: true }
+        Self { cause: cause.to_string(), failed: true, has_evicted: false }
     }
 
     fn needed(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), failed: false }
+        Self { cause: cause.to_string(), failed: false, has_evicted: false }
     }
 }
 
@@ -90,6 +93,7 @@ pub struct Job {
     pub provider: Link,
     pub orchestrator: Addr<Orchestrator>,
     pub shared: Arc<Shared>,
+    pub has_evicted: Cell<bool>,
 }
 
 pub struct Remover {
@@ -165,7 +169,7 @@ impl Job {
             // If this fails too, the next plan finds the taint and tries again.
             let _ = self.shared.cluster.edit_node(&self.removal.node, &NodeEdit::UndoRemoval).await;
         }
-        result
+        result.map_err(|abort| Abort { has_evicted: self.has_evicted.get(), ..abort })
     }
 
     fn may_act(&self) -> Result<(), Abort> {
@@ -235,8 +239,8 @@ impl Job {
         let last_look = async || self.patiently(async || self.last_look().await).await.map_err(|abort| abort.cause);
         let terminated = self.provider.terminate(self.instance.clone(), last_look).await;
         terminated.map_err(|error| Abort {
-            cause: format!("cannot terminate its instance: {error}"),
             failed: self.may_act().is_ok(),
+            ..Abort::failure(format!("cannot terminate its instance: {error}"))
         })
     }
 

@@ -70,10 +70,10 @@ impl Case<'_> {
     }
 
     pub(super) fn check_minima(&self) {
-        let (Settings { limits, scale_up, scale_down, .. }, removals) = (self.planner.settings, &self.plan.removals);
+        let (Settings { limits, scale_down, .. }, removals) = (self.planner.settings, &self.plan.removals);
         let stays = |node: &str| !self.is_on_its_way_out(node) && removals.iter().all(|removal| removal.node != node);
-        // A dead node may go below a minimum that is enforced, since a new one will come.
-        for removal in removals.iter().filter(|it| it.cause != RemovalCause::Unready || !scale_up.enforce_min_size) {
+        // A dead node may go below a minimum, since a new one will come.
+        for removal in removals.iter().filter(|it| it.cause != RemovalCause::Unready) {
             let group = self.groups().find(|group| group.name == removal.instance.group).unwrap();
             let left = self.live_instances().filter(|(it, node)| it.group == group.name && node.is_some_and(stays));
             assert!(left.count() >= group.min as usize, "{} falls below its minimum", group.name);
@@ -83,7 +83,14 @@ impl Case<'_> {
             assert!(holds(cores, limits.cores.min) && holds(gib, limits.memory_gib.min), "a total falls too low");
         }
 
-        let (new_drains, under_way) = (removals.iter().filter(|it| !it.moves.is_empty()), &self.situation.removing);
+        let only_waits = |node: &str| {
+            let pods = self.snapshot.node_id(node).into_iter().flat_map(|id| self.snapshot.pods_on(id));
+            let first_end = pods.filter(|pod| !pod.is_daemon()).map(|pod| pod.deleted).min().flatten();
+            first_end > Some(self.situation.now + Duration::from_mins(1))
+        };
+        let mut under_way = self.situation.removing.clone();
+        under_way.retain(|node, _| !only_waits(node));
+        let new_drains = removals.iter().filter(|it| !it.moves.is_empty());
         let (new_drains, old_drains) = (new_drains.count(), under_way.values().filter(|evicts| **evicts).count());
         assert!(new_drains <= (scale_down.max_parallel_drains as usize).saturating_sub(old_drains), "too many drains");
         assert!(removals.len() <= (scale_down.max_parallel_removals as usize).saturating_sub(under_way.len()));

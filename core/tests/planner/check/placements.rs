@@ -14,12 +14,13 @@ impl Case<'_> {
     /// A new node of an offering: its template, with what is remembered of real ones laid over it.
     pub(super) fn new_node(&self, group: &str, offering: &str) -> Option<Node> {
         let template = &self.offering(group, offering)?.template;
-        let lesson = json!(self.memory)["groups"][group]["lessons"][offering].take();
+        let remembered = json!(self.memory)["groups"][group].take();
+        let (lesson, shared) = (&remembered["lessons"][offering], &remembered["shared"]);
         let resources = |field: &str, promised: &BTreeMap<String, Quantity>| {
             Resources::from_quantities(serde_json::from_value(lesson[field].clone()).unwrap_or(promised.clone()))
         };
         let mut labels = template.labels.clone();
-        for (key, value) in lesson["labels"].as_object().into_iter().flatten() {
+        for (key, value) in [shared, lesson].iter().filter_map(|it| it["labels"].as_object()).flatten() {
             match value.as_str() {
                 Some(value) => labels.insert(key.clone(), value.to_owned()),
                 None => labels.remove(key),
@@ -41,7 +42,8 @@ impl Case<'_> {
     fn cluster_without(&self, also_goes: impl Fn(&str) -> bool) -> Snapshot {
         let (mut snapshot, up) = (self.snapshot.clone(), &self.planner.settings.scale_up);
         let schedulers = [&up.compatible_schedulers, &up.bypassed_schedulers, &up.allowed_schedulers];
-        snapshot.set_scheduler_names(Some(schedulers.into_iter().flatten().map(Into::into).collect()));
+        let names = schedulers.into_iter().flatten().map(Into::into).collect();
+        snapshot.set_scheduler_names(Some(names).filter(|_| !up.compatible_schedulers.is_empty()));
         for (id, node) in self.snapshot.nodes() {
             let pods = self.snapshot.pods_on(id);
             pods.filter(|pod| self.is_expendable(pod) && !pod.is_daemon()).for_each(|pod| snapshot.unplace(pod, id));
@@ -57,8 +59,7 @@ impl Case<'_> {
         let replaces = self.plan.purchases.iter().any(|purchase| purchase.cause == PurchaseCause::Replacement);
         let (mut snapshot, mut seats) = (self.cluster_without(|node| replaces && is_replaced(node)), Vec::new());
         for purchase in &self.plan.purchases {
-            let is_spare =
-                matches!(purchase.cause, PurchaseCause::Minimum | PurchaseCause::Headroom | PurchaseCause::Slack);
+            let is_spare = !matches!(purchase.cause, PurchaseCause::Pods | PurchaseCause::Replacement);
             for load in &purchase.loads {
                 assert!(is_spare || !load.is_empty(), "a node is bought for nothing");
                 let id = add_with_daemons(&mut snapshot, self.new_node(&purchase.group, &purchase.offering).unwrap());

@@ -123,7 +123,9 @@ fn a_pod_that_could_come_straight_back_keeps_its_node() {
 
 #[test]
 fn an_unmodelled_pod_is_not_moved() {
-    let keep = keep_of(with_room([web().with("spec.schedulerName", "gang")]));
+    let world = with_room([web().with("spec.schedulerName", "gang")]);
+    assert_eq!(keep_of(world.clone()), None);
+    let keep = keep_of(world.set(|it| it.scale_up.compatible_schedulers = vec!["packer".into()]));
     assert_is!(keep, Some(Keep::NoRoom { rejection: Some(_), .. }));
 }
 

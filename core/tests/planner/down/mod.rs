@@ -2,6 +2,7 @@
 
 mod budgets;
 mod drain_rules;
+mod judge;
 mod room;
 mod timers;
 mod volumes;

@@ -60,12 +60,19 @@ fn an_unready_node_has_its_own_time_counted_from_its_failure() {
 }
 
 #[test]
-fn a_dead_node_at_the_minimum_goes_only_if_a_new_one_will_come() {
-    let mut world = World::new([pool().sized(1, 1)]).nodes("pool", &["a"]);
-    assert_is!(world.edit("a", |node| node.ready(false)).plan().fate("a"), Fate::Kept(Keep::Minimum { .. }));
-    let mut world = world.set(|it| it.scale_up.enforce_min_size = true);
-    let actions: Vec<_> = world.run_for(1).iter().map(|plan| plan.removed() + &plan.bought()).collect();
-    assert_eq!(actions, ["a", "1 pool"]);
+fn a_dead_node_at_the_minimum_is_replaced_whether_or_not_that_is_enforced() {
+    for is_enforced in [false, true] {
+        let mut world = World::new([pool().sized(1, 1)]).nodes("pool", &["a"]);
+        world.edit("a", |node| node.ready(false)).settings.scale_up.enforce_min_size = is_enforced;
+        let actions: Vec<_> = world.run_for(2).iter().map(|plan| plan.removed() + &plan.bought()).collect();
+        assert_eq!(actions, ["a", "1 pool"]);
+    }
+}
+
+#[test]
+fn a_minimum_that_is_not_enforced_says_so() {
+    let plan = World::new([pool().sized(2, 5)]).plan();
+    assert!(plan.is_idle() && plan.notes(NoticeKind::BelowMinimum));
 }
 
 #[test]

@@ -79,14 +79,29 @@ fn an_undeclared_taint_is_waited_for_and_then_backs_the_group_off() {
     world.register("new-1", |node| node.tainted("example.com/agent"));
     assert!(assert_coming(&mut world, NodeState::Starting).notes(NoticeKind::UndeclaredTaint));
     let plan = world.wait(14).plan();
-    assert_is!(plan.obstacle("web"), Some(Obstacle::Held(Hold { cause: HoldCause::NeverJoined, .. })));
+    assert_is!(plan.hold("pool"), Some(Hold { cause: HoldCause::NeverJoined, .. }));
+    assert_is!(plan.obstacle("web"), Some(Obstacle::Rejected(_)));
 }
 
 #[test]
 fn a_taint_on_an_older_node_is_the_operators_and_says_nothing_of_the_group() {
     let mut world = waiting();
     world.join().plan();
-    assert_eq!(world.wait(20).edit("new-1", |node| node.tainted("maintenance")).plan().bought(), "1 pool");
+    world.wait(14).plan();
+    assert_eq!(world.wait(5).edit("new-1", |node| node.tainted("maintenance")).plan().bought(), "1 pool");
+}
+
+#[test]
+fn a_node_that_has_worked_and_is_then_tainted_is_not_starting() {
+    let mut world = waiting();
+    world.join().schedule().plan();
+    world.edit("new-1", |node| node.tainted("maintenance"));
+    let mut restarted = world.clone().with([pending("api", 100)]);
+    restarted.situation.memory = Memory::default();
+    world.delete("web").objects.push(pending("api", 100));
+    for plan in [world.plan(), restarted.plan()] {
+        assert_eq!((plan.state("new-1"), plan.bought().as_str()), (NodeState::Ready, "1 pool"));
+    }
 }
 
 #[test]

@@ -83,26 +83,37 @@ fn offerings_share_their_groups_minimum_and_maximum() {
     assert_eq!(world.with([pending("web", 6000)]).plan().outcome("web"), Outcome::Unserved);
 }
 
-/// Buys a node for a pod, which runs there or not, and lets the node be removed.
-fn buy_and_lose(world: &mut World, is_used: bool) -> Plan {
-    world.objects.push(pending("job", 3000));
-    assert_eq!(world.wait(1).act().bought(), "1 pool");
-    if is_used {
-        world.join().schedule().plan();
+#[test]
+fn pods_that_go_away_are_no_failure_of_the_group() {
+    let mut world = World::new([pool()]);
+    for _ in 0..6 {
+        world.objects.push(pending("job", 3000));
+        assert_eq!(world.wait(1).act().bought(), "1 pool");
+        world.delete("job").join().plan();
+        assert_eq!(world.wait(20).act().removals.len(), 1);
     }
-    world.delete("job").join().plan();
-    assert_eq!(world.wait(20).act().removals.len(), 1);
-    world.plan()
+}
+
+/// Each node that is bought gets something different that leaves the pod no room, so there is nothing to learn.
+fn bought_for_an_unlucky_pod(threshold: u32, minutes: u64) -> (usize, Plan) {
+    let mut world =
+        World::new([pool()]).with([pending("web", 3900)]).set(|it| it.scale_up.breaker_threshold = threshold);
+    for _ in 0..minutes {
+        if !world.act().purchases.is_empty() {
+            let name = world.instances.last().unwrap().name.clone();
+            let odd = running(&format!("on-{name}"), 500, &name).bare().selecting(HOSTNAME, &name);
+            world.join().objects.push(odd.with("metadata.namespace", name));
+        }
+        world.wait(1);
+    }
+    (world.instances.len(), world.plan())
 }
 
 #[test]
-fn the_breaker_opens_after_three_unused_purchases_in_a_row() {
-    let mut world = World::new([pool()]);
-    for is_used in [false, false, true, false, false] {
-        assert_eq!(buy_and_lose(&mut world, is_used).hold("pool"), None);
-    }
-    assert_eq!(buy_and_lose(&mut world.clone().set(|it| it.scale_up.breaker_threshold = 0), false).hold("pool"), None);
-    let plan = buy_and_lose(&mut world, false);
-    assert_is!(plan.hold("pool"), Some(Hold { cause: HoldCause::Unused, .. }));
-    assert!(plan.notes(NoticeKind::BreakerOpen));
+fn a_pod_that_misses_two_nodes_backs_off_for_longer_each_time() {
+    let (bought, plan) = bought_for_an_unlucky_pod(2, 10);
+    assert!(bought == 2 && plan.notes(NoticeKind::BreakerOpen), "{bought}");
+    assert_is!(plan.outcome("web"), Outcome::Delayed { .. });
+    assert_eq!([40, 100].map(|minutes| bought_for_an_unlucky_pod(2, minutes).0), [3, 4]);
+    assert_eq!(bought_for_an_unlucky_pod(0, 8).0, 8);
 }

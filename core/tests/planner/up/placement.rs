@@ -130,3 +130,12 @@ fn balancing_buys_nothing_where_the_pods_cannot_run() {
     (0..4).for_each(|number| _ = world.edit(&format!("web-{number}"), |pod| pod.selecting(LOCATION, "hel1")));
     assert_eq!(world.plan().bought(), "4 hel");
 }
+
+#[test]
+fn a_chain_of_affinities_needs_one_node() {
+    let link = |number: usize| {
+        let pod = pending(&format!("app{number}"), 10).created(number as i64 - 60);
+        if number < 9 { pod.near(&format!("app{}", number + 1), ZONE) } else { pod }
+    };
+    assert_eq!(World::new([pool().labelled(ZONE, "x")]).with((0..10).map(link)).plan().bought(), "1 pool");
+}

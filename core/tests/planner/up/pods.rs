@@ -79,14 +79,18 @@ fn gated_and_unmodelled_pods_buy_nothing_and_say_why() {
     let with = |path, value| alone(pending("web", 100).with(path, value)).plan().outcome("web");
     let gated = with("spec.schedulingGates", json!([{"name": "quota"}]));
     assert_is!(gated, Outcome::Blocked { rejection: Rejection::Gated(_) });
-    for outcome in [with("spec.resourceClaims", json!([{"name": "gpu"}])), with("spec.schedulerName", json!("gang"))] {
-        assert_is!(outcome, Outcome::Blocked { rejection: Rejection::Unmodelled(_) });
-    }
+    let with_device = with("spec.resourceClaims", json!([{"name": "gpu"}]));
+    assert_is!(with_device, Outcome::Blocked { rejection: Rejection::Unmodelled(_) });
 }
 
 #[test]
-fn other_schedulers_count_once_they_are_named() {
+fn other_schedulers_count_unless_a_list_leaves_them_out() {
     let world = alone(pending("batch", 3000).with("spec.schedulerName", "packer")).with([pending("web", 3000)]);
+    assert_eq!(world.clone().plan().bought(), "2 pool");
+    assert_eq!(
+        world.clone().set(|it| it.scale_up.compatible_schedulers = vec!["other".into()]).plan().bought(),
+        "1 pool"
+    );
     let packer = || vec!["packer".to_owned()];
     assert_eq!(world.clone().set(|it| it.scale_up.compatible_schedulers = packer()).plan().bought(), "2 pool");
     let plan = world.set(|it| it.scale_up.allowed_schedulers = packer()).plan();

@@ -1,0 +1,140 @@
+//! What runs on every node, learned from real pods: a DaemonSet's as they were admitted, and operators' agents.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidewater_provider::Owner;
+use tidewater_sim::{Key, Node, NodeId, Pod, Resources, Snapshot};
+
+use super::lessons::Witness;
+use super::templates::quantities;
+use crate::Memory;
+use crate::memory::{Lesson, Quantities};
+use crate::plan::{NodeState, NoticeKind};
+use crate::planner::draft::Draft;
+use crate::planner::state::ClusterState;
+use crate::planner::state::usage::is_workload;
+
+/// How many of a group's newest nodes are searched for agents.
+const SAMPLE: usize = 4;
+
+/// A LimitRange, a webhook or a sidecar can make a DaemonSet's pods ask for more than its template says. Its newest pod
+/// shows by how much. `nodes` are the groups' newest; one node outside them stands in for groups that have none.
+pub fn learn_admitted_requests(state: &ClusterState<'_>, mut nodes: Vec<NodeId>, draft: &mut Draft) {
+    let outside = state.nodes.iter().rfind(|node| node.instance.is_none() && node.state == NodeState::Ready);
+    nodes.extend(outside.map(|node| node.id));
+    let pods = nodes.into_iter().flat_map(|node| state.snapshot.pods_on(node)).chain(state.snapshot.unbound_pods());
+    let mut newest = BTreeMap::<Key, &Pod>::new();
+    for (set, pod) in pods.filter(|pod| pod.is_daemon()).filter_map(|pod| Some((pod.owner_key()?, &**pod))) {
+        let known = newest.entry(set).or_insert(pod);
+        if (pod.created, pod.requests().bulk()) > (known.created, known.requests().bulk()) {
+            *known = pod;
+        }
+    }
+    let admitted = &mut draft.memory.admitted;
+    admitted.extend(newest.into_iter().map(|(set, pod)| (set, quantities(pod.requests()))));
+    admitted.retain(|set, requests| {
+        state
+            .snapshot
+            .daemon_template(set)
+            .is_some_and(|template| !template.requests().covers(&Resources::from_quantities(&*requests)))
+    });
+    let notices: Vec<_> = admitted
+        .keys()
+        .map(|set| {
+            format!("the pods of DaemonSet {set} ask for more than its template says; new nodes are planned with that")
+        })
+        .collect();
+    notices.into_iter().for_each(|message| draft.notice(NoticeKind::TemplateCorrected, message));
+}
+
+/// What an agent is known by, since its name and its controller's differ from node to node.
+fn agent_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.key.namespace, pod.owner().map_or("", |owner| &owner.kind))
+}
+
+fn is_an_operators(pod: &Pod) -> bool {
+    pod.owner().is_some_and(|owner| {
+        !matches!(owner.api_version.as_str(), "apps/v1" | "batch/v1") && owner.kind != "ReplicationController"
+    })
+}
+
+/// What each of a group's agents asks for, by its name.
+pub type Agents = BTreeMap<String, Quantities>;
+
+pub fn is_agent(pod: &Pod, agents: &Agents) -> bool {
+    !agents.is_empty() && (pod.is_tied_to_a_node() || is_an_operators(pod)) && agents.contains_key(&agent_name(pod))
+}
+
+/// The agents that a group's nodes are expected to get.
+pub fn agents_of<'a>(memory: &'a Memory, group: &str) -> &'a Agents {
+    static NONE: Agents = Agents::new();
+    let Some(own) = memory.groups.get(group) else { return &NONE };
+    if own.has_had_node || !own.shared.agents.is_empty() {
+        return &own.shared.agents;
+    }
+    // A group that has never had a node is expected to get the agents that all others have.
+    let mut others = memory.groups.values().filter(|other| other.has_had_node).map(|other| &other.shared.agents);
+    others
+        .next()
+        .filter(|first| !first.is_empty() && others.all(|other| other.keys().eq(first.keys())))
+        .unwrap_or(&NONE)
+}
+
+/// An agent is a pod that is made for one node, and that every settled node has. Another pod that has merely taken the
+/// room must teach nothing. So it must belong to an operator, or else be on two nodes that this cluster ordered.
+pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson: &mut Lesson) {
+    let mut found = BTreeMap::<String, Vec<(&Witness<'_>, Resources, bool)>>::new();
+    for witness in witnesses.iter().take(SAMPLE) {
+        // After a restart it no longer shows that a pod was made with its node's name, so a known agent needs no proof.
+        let is_known = |pod: &Pod| {
+            !lesson.agents.is_empty() && is_an_operators(pod) && lesson.agents.contains_key(&agent_name(pod))
+        };
+        let pods = state.snapshot.pods_on(witness.id).filter(|pod| is_workload(pod) && pod.deleted.is_none());
+        for pod in pods.filter(|pod| (pod.is_tied_to_a_node() || is_known(pod)) && pod.claims().next().is_none()) {
+            let sightings = found.entry(agent_name(pod)).or_default();
+            match sightings.last_mut().filter(|(seen_on, ..)| seen_on.id == witness.id) {
+                Some((_, requests, _)) => requests.add(pod.requests()),
+                None => sightings.push((witness, pod.requests().clone(), is_an_operators(pod))),
+            }
+        }
+    }
+    let settled = witnesses.iter().take(SAMPLE).filter(|witness| witness.is_settled).count();
+    found.retain(|_, sightings| sightings.iter().filter(|(witness, ..)| witness.is_settled).count() == settled);
+    lesson.agents.retain(|name, _| settled == 0 || found.contains_key(name));
+    for (name, sightings) in found {
+        let was_ordered =
+            |witness: &Witness<'_>| witness.instance.listing.is_some_and(|it| it.owner != Owner::Unmarked);
+        let (_, requests, is_an_operators) = &sightings[0];
+        if *is_an_operators || sightings.iter().filter(|(witness, ..)| was_ordered(witness)).count() > 1 {
+            lesson.agents.insert(name, quantities(requests));
+        }
+    }
+}
+
+/// The pods that will run on a node of a group, whatever else does.
+pub fn expected_on(snapshot: &Snapshot, node: &Node, memory: &Memory, group: &str) -> Vec<Arc<Pod>> {
+    let as_admitted = |pod: Arc<Pod>| {
+        let Some(admitted) = memory.admitted.get(&pod.key) else { return pod };
+        // The template may have been raised since that pod was made.
+        let mut requests = Resources::from_quantities(admitted);
+        pod.requests().iter().for_each(|(name, amount)| requests.set(name, amount.max(requests.get(name))));
+        pod.asking(requests)
+    };
+    let agents = agents_of(memory, group).iter();
+    let agents = agents.map(|(name, requests)| Pod::daemon(name, Resources::from_quantities(requests)));
+    snapshot.daemon_pods_for(node).into_iter().map(as_admitted).chain(agents).collect()
+}
+
+/// Keeps room on a node for those of them that are not there yet.
+pub fn add_missing(snapshot: &mut Snapshot, node: NodeId, memory: &Memory, group: &str) {
+    for expected in expected_on(snapshot, snapshot.node(node), memory, group) {
+        let stands_for = |pod: &Arc<Pod>| match expected.owner_key() {
+            Some(set) => pod.is_daemon() && pod.owner_key() == Some(set),
+            None => is_agent(pod, agents_of(memory, group)) && agent_name(pod) == expected.key.name,
+        };
+        if !snapshot.pods_on(node).any(stands_for) && snapshot.free(node).covers(expected.requests()) {
+            snapshot.place(&expected, node);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Consolidation: nodes that a cheaper set could replace.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tidewater_provider::Price;
+use tidewater_sim::packing::Class;
+
+use crate::clock::{after, between};
+use crate::memory::{Disruption, Sweep};
+use crate::plan::{Fate, Keep, Purchase, RemovalCause, Wait};
+use crate::planner::draft::Draft;
+use crate::planner::forecast::{Arrival, Forecast, ForecastNode};
+use crate::planner::scale_down::Fates;
+use crate::planner::scale_down::eligibility::{self, Candidate};
+use crate::planner::scale_down::judge::{Judge, Proposal, Trial};
+use crate::planner::scale_down::timing::Timing;
+use crate::planner::scale_up::{Packing, buy_replacements};
+use crate::planner::state::ClusterState;
+use crate::planner::state::money::paid_until;
+use crate::planner::state::usage::evictees;
+
+/// How many nodes one plan starts a trial from. A sweep of a large cluster takes several plans.
+const NODES_A_PLAN: usize = 24;
+const BETWEEN_STEPS: Duration = Duration::from_secs(1);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(30);
+/// A move must earn back the paid time that it throws away within this many hours.
+const REPAY_HOURS: f64 = 24.0;
+/// A move that failed only on that rule is tried again after this long, when less paid time is left.
+const REPAY_RECHECK: Duration = Duration::from_mins(5);
+
+/// A consolidation that the judge has passed.
+struct Move {
+    disruption: Disruption,
+    purchases: Vec<Purchase>,
+    saving: f64,
+}
+
+/// Begins the best move among the next stretch of the sweep. `trial` is the cluster without its unneeded nodes.
+pub fn propose(judge: &Judge<'_>, trial: &Trial<'_>, forecast: &Forecast, fates: &mut Fates, draft: &mut Draft) {
+    let state = judge.market.state;
+    if !is_time(state, forecast, draft) {
+        return;
+    }
+    let timing = Timing::new(state);
+    let mut candidates: Vec<_> =
+        forecast.nodes.iter().filter_map(|node| replaceable(state, node, fates, &timing, draft)).collect();
+    candidates.sort_by_cached_key(|candidate| Reverse(price_of_use(candidate).to_bits()));
+    let Some(dearest) = candidates.first() else { return };
+    let between_sweeps = BETWEEN_SWEEPS.min(timing.settling_time(dearest.instance.group)).max(BETWEEN_STEPS);
+
+    let first = Some(draft.memory.sweep.position).filter(|position| *position < candidates.len()).unwrap_or(0);
+    let end = candidates.len().min(first + NODES_A_PLAN);
+    let mut best: Option<Move> = None;
+    for start in first..end {
+        let longest: Vec<_> =
+            candidates[start..].iter().take(state.settings.consolidation.max_nodes as usize).collect();
+        for found in
+            (1..=longest.len()).filter_map(|count| try_replacing(judge, trial, forecast, &longest[..count], draft))
+        {
+            if best.as_ref().is_none_or(|best| found.merit() > best.merit()) {
+                best = Some(found);
+            }
+        }
+    }
+    draft.memory.sweep = if best.is_none() && end == candidates.len() {
+        // Only a change brings the next sweep on.
+        Sweep { next: after(state.now, between_sweeps), position: 0 }
+    } else {
+        draft.wake_at(after(state.now, BETWEEN_STEPS));
+        Sweep { next: after(state.now, BETWEEN_STEPS), position: if best.is_some() { 0 } else { end } }
+    };
+    let Some(Move { disruption, purchases, .. }) = best else { return };
+    for old in disruption.remove.iter().filter_map(|name| state.snapshot.node_id(name)) {
+        fates.insert(old, Fate::Unneeded { since: state.now, due: state.now, wait: Wait::Replacement });
+    }
+    draft.plan.purchases = purchases;
+    draft.memory.disruptions.push(disruption);
+}
+
+/// Whether this plan should look. It does so only while nothing else is changing the fleet.
+fn is_time(state: &ClusterState<'_>, forecast: &Forecast, draft: &mut Draft) -> bool {
+    let rules = &state.settings.consolidation;
+    // Evicted pods would take the room on a new node before the pods that it was bought for.
+    let is_settling = |node: &ForecastNode| node.is_to_come() || (node.awaited && node.arrival == Arrival::Recent);
+    let is_quiet =
+        draft.plan.is_idle() && state.active_removals().next().is_none() && !forecast.nodes.iter().any(is_settling);
+    if !rules.enabled || !is_quiet || state.halt.is_some() {
+        return false;
+    }
+    let opens_in = rules.windows.iter().map(|window| window.opens_in(state.now)).min().unwrap_or_default();
+    let next = after(state.now, opens_in).max(draft.memory.sweep.next);
+    draft.wake_at(next);
+    next <= state.now
+}
+
+/// A node that stays only because its pods need the room, and that nothing else holds. It is left alone while it or any
+/// of its pods is new, and during the pauses of scale-down.
+fn replaceable<'a>(
+    state: &'a ClusterState<'a>,
+    node: &ForecastNode,
+    fates: &Fates,
+    timing: &Timing<'_>,
+    draft: &mut Draft,
+) -> Option<Candidate<'a>> {
+    let (info, instance) = (state.node(node.id)?, state.instance_of(node.id)?);
+    let Fate::Kept(Keep::Utilized { .. } | Keep::NoRoom { .. } | Keep::Minimum { .. } | Keep::GaveUp { .. }) =
+        fates.get(&node.id)?
+    else {
+        return None;
+    };
+    let is_held = draft.memory.given_up.get(instance.name).is_some_and(|given_up| !given_up.too_tight);
+    if is_held || node.awaited || !node.works() || instance.price.is_none() {
+        return None;
+    }
+    let candidate =
+        eligibility::contents(state, info, instance).ok().filter(|it| it.wait(&Default::default()).is_none())?;
+    let newest = evictees(state.snapshot, node.id).filter_map(|pod| pod.created).fold(instance.created, Timestamp::max);
+    let holds = timing
+        .pause(instance.group)
+        .map(|(end, _)| end)
+        .max(candidate.regretted(state, &draft.memory).map(|(until, _)| until));
+    let from = holds.into_iter().fold(after(newest, timing.settling_time(instance.group)), Timestamp::max);
+    draft.wake_at(from);
+    (from <= state.now).then_some(candidate)
+}
+
+/// Tries to use the room on other nodes, and then, since that may be too tight, to do without it.
+fn try_replacing(
+    judge: &Judge<'_>,
+    trial: &Trial<'_>,
+    forecast: &Forecast,
+    old: &[&Candidate<'_>],
+    draft: &mut Draft,
+) -> Option<Move> {
+    let (market, mut snapshot) = (judge.market, trial.snapshot.clone());
+    let pods: Vec<_> = trial.replacements(old).iter().map(|pod| pod.replacement()).collect();
+    old.iter().for_each(|old| old.take_out_of(&mut snapshot));
+    let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
+    let takes_pods =
+        |node: &ForecastNode| snapshot.has_node(node.id) && !judge.soft_tainted.is_some_and(|it| it.contains(&node.id));
+    [forecast.nodes.iter().copied().filter(takes_pods).collect(), Vec::new()].into_iter().find_map(|nodes| {
+        let mut packing = Packing::new(market, snapshot.clone(), nodes, classes.clone(), forecast.expendables.clone());
+        packing.fill_nodes();
+        buy_replacements(&mut packing);
+        let (saving, forfeit) = gain(old, &packing).filter(|_| packing.packer.demand.is_met())?;
+        let buy = packing.bought.iter().map(|bought| bought.offer).collect();
+        let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };
+        judge.pass(&[&proposal]).ok()?;
+        if forfeit > saving.hourly * REPAY_HOURS {
+            draft.wake_at(after(market.state.now, REPAY_RECHECK));
+            return None;
+        }
+        let (hourly, gain) = (saving.hourly, Some((saving, forfeit)));
+        Some(Move {
+            disruption: Disruption { gain, ..proposal.begin(market) },
+            purchases: packing.purchases(),
+            saving: hourly,
+        })
+    })
+}
+
+/// What a move saves and the paid time that it throws away, if the saving is certain and enough.
+fn gain(old: &[&Candidate<'_>], packing: &Packing<'_>) -> Option<(Price, f64)> {
+    let state = packing.market.state;
+    let currency = &old.first()?.instance.price.as_ref()?.currency;
+    let comparable = |price: &Option<Price>| price.clone().filter(|price| price.currency == *currency);
+    let (mut saving, mut forfeit) = (Price::hourly(0.0, currency), 0.0);
+    for instance in old.iter().map(|old| old.instance) {
+        let price = comparable(&instance.price)?;
+        if instance.listing?.may_cost_less && !packing.bought.is_empty() {
+            return None;
+        }
+        let period = state.groups[instance.group].spec.billing_period;
+        let paid = period.map(|period| between(state.now, paid_until(instance.created, period, state.now)));
+        forfeit += price.hourly * paid.unwrap_or_default().as_secs_f64() / 3600.0;
+        (saving.hourly, saving.monthly) = (saving.hourly + price.hourly, saving.monthly + price.monthly);
+    }
+    let least = saving.hourly * state.settings.consolidation.min_saving;
+    for bought in &packing.bought {
+        let price = comparable(&packing.market.offers[bought.offer].price)?;
+        (saving.hourly, saving.monthly) = (saving.hourly - price.hourly, saving.monthly - price.monthly);
+    }
+    (saving.hourly > 1e-9 && saving.hourly >= least).then_some((saving, forfeit))
+}
+
+/// What a node costs for what its pods ask of it.
+fn price_of_use(candidate: &Candidate<'_>) -> f64 {
+    let used = candidate.info.usage.workloads.bulk().max(1) as f64;
+    candidate.instance.price.as_ref().map_or(0.0, |price| price.hourly / used)
+}
+
+impl Move {
+    /// Of moves that save the same but for rounding, the one that disturbs fewest nodes is best.
+    fn merit(&self) -> (i64, Reverse<usize>) {
+        ((self.saving * 1e9).round() as i64, Reverse(self.disruption.remove.len()))
+    }
+}

@@ -1,0 +1,114 @@
+//! When an unneeded node goes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::eligibility::Candidate;
+use crate::clock::{after, between};
+use crate::memory::GroupMemory;
+use crate::plan::Wait;
+use crate::planner::state::money::paid_until;
+use crate::planner::state::usage::evictees;
+use crate::planner::state::{ClusterState, GroupIx};
+use crate::settings::Scope;
+
+/// The unneeded time where there is no paid period worth waiting for.
+const UNNEEDED_TIME: Duration = Duration::from_mins(10);
+/// However near the end of its paid period, a node stays this long, so that a gap between two pods does not cost it.
+const LEAST_UNNEEDED_TIME: Duration = Duration::from_mins(1);
+/// How long before the paid period ends an empty node's removal begins. One with pods gets twice that, and their grace.
+const LEAD: Duration = Duration::from_mins(5);
+/// With less than this left, the next period would begin before the instance is gone.
+const TOO_LATE: Duration = Duration::from_secs(20);
+
+pub struct Timing<'a> {
+    state: &'a ClusterState<'a>,
+    /// The latest scale-up, removal and failed removal in any group.
+    latest: [Option<Timestamp>; 3],
+}
+
+fn events(group: &GroupMemory) -> [Option<Timestamp>; 3] {
+    [group.scaled_up, group.removed, group.removal_failed]
+}
+
+impl<'a> Timing<'a> {
+    pub fn new(state: &'a ClusterState<'a>) -> Self {
+        let groups = &state.situation.memory.groups;
+        Self {
+            state,
+            latest: std::array::from_fn(|kind| groups.values().filter_map(|group| events(group)[kind]).max()),
+        }
+    }
+
+    /// How long a node's pods must have stayed the same before it is replaced.
+    pub fn settling_time(&self, group: GroupIx) -> Duration {
+        self.explicit_unneeded_time(group).unwrap_or(UNNEEDED_TIME)
+    }
+
+    fn explicit_unneeded_time(&self, group: GroupIx) -> Option<Duration> {
+        self.state.groups[group].spec.options.unneeded_time.or(self.state.settings.scale_down.unneeded_time)
+    }
+
+    /// The pause that ends last, for a group.
+    pub fn pause(&self, group: GroupIx) -> Option<(Timestamp, Wait)> {
+        let down = &self.state.settings.scale_down;
+        let groups = &self.state.situation.memory.groups;
+        let own = groups.get(&self.state.groups[group].spec.name).map(events).unwrap_or_default();
+        let pauses = [
+            (down.delay_after_add, down.delay_after_add_scope, Wait::AfterScaleUp),
+            (down.delay_after_delete, down.delay_after_removal_scope, Wait::AfterRemoval),
+            (down.delay_after_failure, down.delay_after_removal_scope, Wait::AfterFailure),
+        ];
+        let ends = pauses.into_iter().enumerate().filter_map(|(kind, (delay, scope, wait))| {
+            let began = if scope == Scope::Group { own[kind] } else { self.latest[kind] };
+            Some((after(began?, delay), wait))
+        });
+        ends.max_by_key(|(end, _)| *end)
+    }
+
+    /// The earliest time for a removal, and what sets it.
+    pub fn due(&self, candidate: &Candidate<'_>, since: Timestamp) -> (Timestamp, Wait) {
+        let (group, spec) = (candidate.instance.group, self.state.groups[candidate.instance.group].spec);
+        let explicit = self.explicit_unneeded_time(group);
+        let period =
+            spec.billing_period.filter(|period| *period > 2 * LEAD && explicit.is_none() && candidate.is_ready());
+        let own = if candidate.is_ready() {
+            let usual = if period.is_some() { LEAST_UNNEEDED_TIME } else { UNNEEDED_TIME };
+            (after(since, explicit.unwrap_or(usual)), Wait::UnneededTime)
+        } else {
+            // Time spent unneeded but working says nothing about whether the node will recover.
+            let since =
+                candidate.node.ready_changed.filter(|at| *at <= self.state.now).map_or(since, |at| at.max(since));
+            let unready_time = spec.options.unready_time.unwrap_or(self.state.settings.scale_down.unready_time);
+            let mut due = after(since, unready_time);
+            if self.state.health.mass_failure.is_some() {
+                let [_, removed, _] = self.latest;
+                due = after(removed.map_or(due, |removed| removed.max(due)), self.state.groups[group].provision_time);
+            }
+            (due, Wait::UnreadyTime)
+        };
+        let earliest = self.pause(group).filter(|(end, _)| *end > own.0).unwrap_or(own);
+        period.and_then(|period| self.before_paid_time_ends(candidate, period, earliest.0)).unwrap_or(earliest)
+    }
+
+    /// The start of the first window for removal that is not over by `earliest`, unless that lies in it.
+    fn before_paid_time_ends(
+        &self,
+        candidate: &Candidate<'_>,
+        period: Duration,
+        earliest: Timestamp,
+    ) -> Option<(Timestamp, Wait)> {
+        let from = earliest.max(self.state.now);
+        let margin = TOO_LATE.saturating_add(self.state.settings.drain.delay_after_taint).min(LEAD / 2);
+        let ends = paid_until(candidate.instance.created, period, after(from, margin));
+        let grace = evictees(self.state.snapshot, candidate.id())
+            .map(|pod| Duration::from_secs(pod.grace_seconds().unsigned_abs()))
+            .max();
+        let lead = grace.map_or(LEAD, |grace| grace.saturating_add(2 * LEAD)).min(period / 2);
+        between(from, ends)
+            .checked_sub(lead)
+            .filter(|wait| !wait.is_zero())
+            .map(|wait| (after(from, wait), Wait::PaidTime))
+    }
+}

@@ -1,0 +1,48 @@
+//! Putting a lesson to the test with one order, when nothing else keeps a pod pending.
+//!
+//! A lesson may rest on one bad node, which must not disable its group. So the first test comes after the usual
+//! back-off. If that node is no better, the lesson is probably right, and further tests are hours and then days apart.
+
+use super::Packing;
+use crate::clock::{after, doubling};
+use crate::memory::Retest;
+use crate::plan::PurchaseCause;
+use crate::planner::draft::Draft;
+use crate::planner::feedback::templates;
+
+pub fn buy(packing: &mut Packing<'_>, draft: &mut Draft) {
+    let (state, offers) = (packing.market.state, packing.market.offers);
+    let (demand, backoff) = (&packing.packer.demand, &state.settings.scale_up.backoff);
+    for memory in draft.memory.groups.values_mut() {
+        memory.retest.take_if(|retest| state.snapshot.pod(&retest.pod).is_some_and(|pod| pod.node_name.is_some()));
+    }
+
+    let (mut snapshot, mut doubted) = (packing.packer.snapshot.clone(), Vec::new());
+    let may_be_bought = |offer: &_| !demand.is_met() && packing.ceiling.allows(offer).is_ok() && offer.hold.is_none();
+    for (ix, offer) in offers.iter_enumerated().filter(|(_, offer)| may_be_bought(offer)) {
+        let hoped_for = templates::hoped_for(state, &draft.memory, &state.groups[offer.group], offer.offering);
+        let before = snapshot.checkpoint();
+        let (hope, expectation) =
+            (hoped_for.add_to(&mut snapshot, "hoped for"), offer.template.add_to(&mut snapshot, "expected"));
+        let mut classes = demand.open_classes().map(|class| demand.class(class));
+        let class =
+            classes.find(|class| snapshot.fits(&class.probe, hope) && !snapshot.fits(&class.probe, expectation));
+        snapshot.rollback(before);
+        if let Some(pod) = class.map(|class| &class.example().key) {
+            let first = || Retest { due: after(state.now, backoff.initial), count: 0, pod: pod.clone() };
+            let Retest { due, count, .. } = *draft.memory.group(&offer.spec.name).retest.get_or_insert_with(first);
+            draft.wake_at(due);
+            doubted.push((ix, pod, due, count));
+        }
+    }
+
+    // One order speaks for all the groups that keep its pod pending. They take turns at the later ones.
+    doubted.sort_by(|a, b| offers.weight(a.0).total_cmp(&offers.weight(b.0)));
+    let due: Vec<_> = doubted.iter().filter(|(_, _, due, _)| *due <= state.now).collect();
+    let Some(&&(_, pod, _, count)) = due.first() else { return };
+    let next = Retest { due: after(state.now, doubling(backoff.reset, count + 1)), count: count + 1, pod: pod.clone() };
+    let alike: Vec<_> = doubted.iter().filter(|(_, other, ..)| *other == pod).map(|(offer, ..)| *offer).collect();
+    alike.iter().for_each(|offer| draft.memory.group(&offers[*offer].spec.name).retest = Some(next.clone()));
+    packing.cause = PurchaseCause::Retest;
+    packing.buy_empty(alike[count as usize % alike.len()]);
+}

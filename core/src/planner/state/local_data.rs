@@ -1,0 +1,117 @@
+//! Which volumes keep their data on which node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
+use tidewater_sim::wire::{SELECTED_NODE, Volume};
+use tidewater_sim::{Key, Snapshot};
+
+use super::ClusterState;
+use crate::memory::Whereabouts;
+use crate::planner::draft::Draft;
+
+/// What ties a volume to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// No other node can reach it.
+    Pinned,
+    /// It needs a label that only this node has today, and that may stand for a place.
+    PerhapsPinned,
+    /// It keeps its data on whichever node uses it, and this one has.
+    UsedHere,
+    /// The same, but it has not been seen in use, and this node is old enough to have used it unseen.
+    PerhapsUsedHere,
+}
+
+/// The volumes with data on each node.
+pub struct LocalData {
+    by_node: FxHashMap<SmolStr, Vec<(SmolStr, Tie)>>,
+    /// Of each roaming volume that has or had a claim.
+    whereabouts: BTreeMap<String, Whereabouts>,
+    /// Those that have not been seen in use, each with when it was first seen.
+    unlocated: Vec<(SmolStr, Timestamp)>,
+}
+
+impl LocalData {
+    pub fn locate(state: &ClusterState<'_>) -> Self {
+        let templates = state.groups.iter().flat_map(|group| &group.spec.offerings).map(|offering| &offering.template);
+        let places: FxHashSet<_> = templates.clone().flat_map(|it| &it.placement_labels).map(String::as_str).collect();
+        let declared: FxHashSet<_> =
+            templates.flat_map(|it| &it.labels).map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let volumes =
+            state.snapshot.local_volumes(|key, value| places.contains(key) || declared.contains(&(key, value)));
+
+        let mut data = Self { by_node: FxHashMap::default(), whereabouts: BTreeMap::new(), unlocated: Vec::new() };
+        for (by_node, tie) in [(volumes.pinned, Tie::Pinned), (volumes.perhaps_pinned, Tie::PerhapsPinned)] {
+            for (node, names) in by_node {
+                data.by_node.entry(node).or_default().extend(names.into_iter().map(|name| (name, tie)));
+            }
+        }
+        for name in volumes.roaming {
+            let Some(whereabouts) = state.snapshot.volume(&name).and_then(|it| whereabouts_of(state, it)) else {
+                continue;
+            };
+            match &whereabouts {
+                Whereabouts::UnknownBefore(seen) => data.unlocated.push((name.clone(), *seen)),
+                Whereabouts::On(nodes) => {
+                    nodes.iter().for_each(|node| {
+                        data.by_node.entry(node.into()).or_default().push((name.clone(), Tie::UsedHere))
+                    });
+                }
+            }
+            data.whereabouts.insert(name.into(), whereabouts);
+        }
+        data
+    }
+
+    /// The volumes whose data does or may lie on the node of this name, whose instance was made at `created`.
+    pub fn on<'a>(&'a self, node: &str, created: Timestamp, snapshot: &'a Snapshot) -> Vec<(&'a Volume, Tie)> {
+        let known = self.by_node.get(node).into_iter().flatten().map(|(name, tie)| (name, *tie));
+        let could_use =
+            |name: &str| snapshot.node_id(node).is_some_and(|id| snapshot.volume_allows(name, snapshot.node(id)));
+        let unlocated = self.unlocated.iter().filter(|(name, seen)| created <= *seen && could_use(name));
+        let all = known.chain(unlocated.map(|(name, _)| (name, Tie::PerhapsUsedHere)));
+        all.filter_map(|(name, tie)| Some((snapshot.volume(name)?, tie))).collect()
+    }
+}
+
+/// Adds what the cluster shows now to what is remembered of a roaming volume. `None` if it has never had a claim.
+fn whereabouts_of(state: &ClusterState<'_>, volume: &Volume) -> Option<Whereabouts> {
+    let claim = volume.spec.claim_ref.as_ref()?.key();
+    let remembered = state.situation.memory.whereabouts.get(volume.metadata.name.as_str());
+    let mut nodes = nodes_that_use(state, &claim);
+    if let Some(Whereabouts::On(earlier)) = remembered {
+        let exists = |name: &&String| {
+            state.snapshot.node_id(name).is_some() || state.instances.iter().any(|instance| instance.name == **name)
+        };
+        nodes.extend(earlier.iter().filter(|name| !state.is_all_listed() || exists(name)).cloned());
+    } else if nodes.is_empty() {
+        return Some(remembered.cloned().unwrap_or(Whereabouts::UnknownBefore(state.now)));
+    }
+    Some(Whereabouts::On(nodes))
+}
+
+fn nodes_that_use(state: &ClusterState<'_>, claim: &Key) -> BTreeSet<String> {
+    let running = state.snapshot.claim_users(claim).filter_map(|pod| pod.node_name.as_deref());
+    let provisioned = state.snapshot.claim(claim).and_then(|claim| claim.metadata.annotation(SELECTED_NODE));
+    let lately = state.situation.claims_used.range((claim.clone(), String::new())..);
+    let lately = lately.take_while(|(used, _)| used == claim).map(|(_, node)| node.as_str());
+    running.chain(provisioned).chain(lately).map(str::to_owned).collect()
+}
+
+/// Keeps the roaming volumes' whereabouts for later plans, when their pods may be gone.
+pub fn remember(state: &ClusterState<'_>, draft: &mut Draft) {
+    let has_any = !draft.memory.whereabouts.is_empty() || state.snapshot.volumes().any(Volume::is_on_host);
+    if has_any {
+        let earlier = std::mem::replace(&mut draft.memory.whereabouts, state.local_data().whereabouts.clone());
+        // A volume that is set aside, or pinned for as long as one node matches it, may roam again.
+        let is_unreadable = |name: &str| state.situation.unreadable.iter().any(|object| object.key.name == name);
+        for (name, whereabouts) in earlier {
+            if state.snapshot.volume(&name).is_some() || is_unreadable(&name) {
+                draft.memory.whereabouts.entry(name).or_insert(whereabouts);
+            }
+        }
+    }
+}
