@@ -17,7 +17,9 @@ pub(crate) fn pod_requests(spec: &PodSpec, status: Option<&PodStatus>) -> Resour
         }
     }
     merge(&mut total, &spec.overhead, |a, b| a + b);
-    let mut requests = Resources::from_quantities(total.iter().filter(|(name, _)| is_tracked(name)));
+    // A negative request would free room, and would hide that a node's sum has saturated and must be made anew.
+    total.retain(|name, quantity| is_tracked(name) && quantity.millis() > 0);
+    let mut requests = Resources::from_quantities(&total);
     requests.pods = 1;
     requests
 }

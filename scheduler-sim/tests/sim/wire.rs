@@ -74,6 +74,13 @@ fn a_pod_that_requests_everything_fits_nowhere_and_leaves_no_trace() {
 }
 
 #[test]
+fn a_negative_request_frees_no_room() {
+    let odd = pod("odd").with("spec.containers", requesting(json!({"memory": "-8Ei"})));
+    let snapshot = cluster([node("a"), odd.on("a")]);
+    assert_eq!(snapshot.free(snapshot.id("a")).memory, 8 << 30);
+}
+
+#[test]
 fn a_list_is_not_taken_for_the_fields_in_order() {
     let error = Kind::Pod.decode(json!({"spec": ["node-1"]})).unwrap_err();
     assert_eq!(error.to_string(), "invalid type: sequence, expected a map");
