@@ -54,13 +54,13 @@ pub struct KubeCluster {
 }
 
 impl KubeCluster {
-    /// Deadlines hold with any client. With one that retries, unlike [`client`], an eviction that a disruption budget
+    /// Deadlines hold with any client. With one that retries, unlike [`client()`], an eviction that a disruption budget
     /// refuses takes its whole deadline and is reported as failed.
     pub fn new(client: kube::Client) -> Self {
         Self::over(Renewing::never(client))
     }
 
-    /// The same with a [`client`] of its own, which it makes anew when a certificate from an exec plugin runs out.
+    /// The same with a [`client()`] of its own, which it makes anew when a certificate from an exec plugin runs out.
     ///
     /// Call it in a tokio runtime, which then runs the connections.
     pub fn connect(config: kube::Config) -> Result<Self, kube::Error> {

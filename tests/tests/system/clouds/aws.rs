@@ -57,11 +57,12 @@ async fn it_conforms_with_checked_signatures_and_only_the_documented_permissions
 }
 
 #[tokio::test]
-async fn groups_are_the_union_of_names_and_discovery_flags_in_one_account() {
+async fn groups_are_named_or_match_every_discovery_flag_in_one_account() {
     let Some(moto) = Moto::start() else { return };
-    moto.group("both-tags", &[("team", "a"), ("scaled", "yes")]);
+    moto.group("both-flags", &[("team", "a"), ("scaled", "yes"), ("batch", "any")]);
+    moto.group("first-flag", &[("team", "a"), ("scaled", "yes")]);
     moto.group("one-tag", &[("team", "a")]);
-    moto.group("other-value", &[("team", "b"), ("scaled", "yes")]);
+    moto.group("other-value", &[("team", "b"), ("scaled", "yes"), ("batch", "any")]);
     moto.group("second-flag", &[("batch", "any")]);
     moto.group("named", &[]);
     let flags = ClusterAutoscalerFlags {
@@ -71,12 +72,17 @@ async fn groups_are_the_union_of_names_and_discovery_flags_in_one_account() {
     };
     let Settings { groups, discover, .. } = Settings::from_cluster_autoscaler(&flags, &|_| None).unwrap();
     let provider = Aws::new(Settings { groups, discover: discover.clone(), ..moto.settings() }).unwrap();
-    assert_eq!(names(&provider).await, ["both-tags", "named", "second-flag", "typo"]);
+    assert_eq!(names(&provider).await, ["both-flags", "named", "typo"]);
     assert_eq!(provider.check().await, ["typo: there is no such Auto Scaling group in us-east-1"]);
     let mut named = group(&provider, "named").await;
     assert_eq!((named.min, named.max), (1, 5));
     named.name = "one-tag".into();
     assert_eq!(provider.launch(&up_to(1, &named)).await.unwrap_err().kind, ErrorKind::Misconfigured);
+
+    // In the settings file, any one list will do.
+    let lists = vec![vec!["team=a".into(), "scaled".into()], vec!["team=b".into()]];
+    let by_file = Aws::new(Settings { discover: lists, ..moto.settings() }).unwrap();
+    assert_eq!(names(&by_file).await, ["both-flags", "first-flag", "other-value"]);
 
     let role_arn = Some("arn:aws:iam::111111111111:role/autoscaler".into());
     let second_account = Aws::new(Settings { role_arn, discover, ..moto.settings() }).unwrap();

@@ -118,9 +118,8 @@ fn on_aws_a_node_with_a_local_volume_goes_only_with_consent() {
     fleet.settles_at(2, 3);
     assert_eq!(fleet.nodes(), [holder, busy.clone()].into());
 
-    let consent =
-        json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"}}});
-    cluster.api().patch("/api/v1/namespaces/default/pods/cache-0", &consent);
+    let consent = json!({"metadata": {"annotations": {"tidewater.dev/disposable": "true"}}});
+    cluster.api().patch("/api/v1/namespaces/default/persistentvolumeclaims/data-cache-0", &consent);
     fleet.settles_at(1, 3);
     assert_eq!((fleet.nodes(), cluster.evicted()), ([busy].into(), vec!["cache-0".to_owned()]));
 }
