@@ -14,6 +14,7 @@ mod isolation;
 mod kube_cluster;
 mod leadership;
 mod permissions;
+mod real_nodes;
 mod reporting;
 mod savings;
 mod scale_down;

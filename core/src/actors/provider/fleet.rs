@@ -127,11 +127,10 @@ impl Fleet {
         if let Some(group) = groups.iter().find(|group| !names.insert(group.name.clone())) {
             return Err(ProviderError::misconfigured(format!("two groups are named {}", group.name)));
         }
-        let mut has_new_group = false;
         self.publish(|account| {
-            has_new_group = groups.iter().any(|group| account.groups.iter().all(|known| known.name != group.name));
-            if has_new_group && account.inventory.take().is_some() {
-                // Nothing is known yet of the new group's instances.
+            let names = |groups: &[Group]| groups.iter().map(|group| group.name.clone()).collect::<BTreeSet<_>>();
+            if names(&groups) != names(&account.groups) && account.inventory.take().is_some() {
+                // Nothing is known yet of a new group's instances, nor what those of a group that has left cost.
                 self.refresh_soon();
             }
             *std::mem::replace(&mut account.groups, Arc::new(groups)) != *account.groups
