@@ -303,15 +303,18 @@ fn nothing_is_removed_while_the_cloud_cannot_be_listed() {
 }
 
 #[test]
-fn nothing_is_removed_from_a_mostly_unready_cluster() {
+fn a_mostly_unready_cluster_is_left_alone_and_then_loses_one_dead_node_first() {
     play(|rig| async move {
         let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
         let servers: Vec<_> = (0..6).map(|number| rig.add_server(&cloud, "cheap", &format!("old-{number}"))).collect();
         sleep(mins(20)).await;
         servers[..5].iter().for_each(|server| rig.sandbox.set_answering(&server.name, false));
         rig.start(brisk());
-        sleep(hours(2)).await;
+        sleep(mins(35)).await;
         assert_eq!(rig.removals_begun(), 0);
+        sleep(mins(10)).await;
+        assert_eq!(rig.removals_begun(), 1);
+        rig.within(hours(2), "the halt ends", || servers[..5].iter().all(|it| rig.node(&it.name).is_none())).await;
     });
 }
 

@@ -19,20 +19,20 @@ fn nodes_with_less_room_teach_the_template_and_the_lesson_survives_a_restart() {
         sleep(hours(1)).await;
         replica.kill(secs(1));
         sleep(hours(2)).await;
-        assert_eq!((cloud.bill().instances, cloud.instances().len()), (1, 0));
+        assert_eq!((cloud.bill().instances, cloud.instances().len()), (2, 0), "one node teaches, and one confirms");
         assert!(rig.has_noticed(NoticeKind::TemplateCorrected));
     });
 }
 
 #[test]
-fn nodes_without_their_configured_label_are_bought_once() {
+fn nodes_without_their_configured_label_are_bought_twice() {
     play(|rig| async move {
         let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
         rig.start(brisk());
         rig.sandbox.on_boot(|_, machine| drop(machine.template.labels.remove("pool")));
         rig.sandbox.deploy(big("web", 1).selecting("pool", "cheap"));
         sleep(hours(3)).await;
-        assert_eq!((cloud.bill().instances, cloud.instances().len()), (1, 0));
+        assert_eq!((cloud.bill().instances, cloud.instances().len()), (2, 0), "one node teaches, and one confirms");
         assert!(rig.has_noticed(NoticeKind::TemplateCorrected));
     });
 }
@@ -88,7 +88,7 @@ fn what_an_operator_adds_to_one_of_its_nodes_does_not_define_a_pool() {
 }
 
 #[test]
-fn what_an_operator_adds_to_a_pools_only_node_costs_one_server_and_one_back_off_at_most() {
+fn what_an_operator_adds_to_a_pools_only_node_costs_two_servers_and_one_back_off_at_most() {
     play(|rig| async move {
         let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
         rig.add_server(&cloud, "cheap", "old");
@@ -101,7 +101,7 @@ fn what_an_operator_adds_to_a_pools_only_node_costs_one_server_and_one_back_off_
         rig.start(brisk());
         rig.sandbox.deploy(big("picky", 2).selecting("special", "yes").tolerating("maintenance"));
         sleep(hours(3)).await;
-        assert!(rig.launches().len() <= 1, "{:?}", rig.launches());
+        assert!(rig.launches().len() <= 2, "{:?}", rig.launches());
 
         rig.sandbox.deploy(big("web", 1));
         rig.within(mins(35), "a plain pod runs", || {
