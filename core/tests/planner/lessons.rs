@@ -175,6 +175,8 @@ fn an_operators_agent_on_every_node_takes_its_room() {
     assert_eq!(bought(small_and_large().with([agent_on("a")])), "1 large");
     let beside_a_plain_node = small_and_large().nodes("pool", &["b"]).with([agent_on("a"), running("api", 2500, "b")]);
     assert_eq!(bought(beside_a_plain_node), "1 pool");
+    let annotated = running("agent", 1200, "a").annotated("cluster-autoscaler.kubernetes.io/daemonset-pod", "true");
+    assert_eq!(bought(small_and_large().with([annotated])), "1 large");
     let pinned_by_hand = running("cache", 1200, "a").selecting(HOSTNAME, "a");
     assert_eq!(bought(small_and_large().with([pinned_by_hand])), "1 pool");
 }

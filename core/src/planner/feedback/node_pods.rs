@@ -13,7 +13,6 @@ use crate::memory::{Lesson, Quantities};
 use crate::plan::{NodeState, NoticeKind};
 use crate::planner::draft::Draft;
 use crate::planner::state::ClusterState;
-use crate::planner::state::usage::is_workload;
 
 /// How many of a group's newest nodes are searched for agents.
 const SAMPLE: usize = 4;
@@ -53,6 +52,11 @@ fn agent_name(pod: &Pod) -> String {
     format!("{}/{}", pod.key.namespace, pod.owner().map_or("", |owner| &owner.kind))
 }
 
+/// Static pods are taken off a node's room, and a DaemonSet has a template.
+fn is_counted_elsewhere(pod: &Pod) -> bool {
+    pod.is_mirror() || pod.owner().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
 fn is_an_operators(pod: &Pod) -> bool {
     pod.owner().is_some_and(|owner| {
         !matches!(owner.api_version.as_str(), "apps/v1" | "batch/v1") && owner.kind != "ReplicationController"
@@ -63,7 +67,9 @@ fn is_an_operators(pod: &Pod) -> bool {
 pub type Agents = BTreeMap<String, Quantities>;
 
 pub fn is_agent(pod: &Pod, agents: &Agents) -> bool {
-    !agents.is_empty() && (pod.is_tied_to_a_node() || is_an_operators(pod)) && agents.contains_key(&agent_name(pod))
+    !agents.is_empty()
+        && (pod.is_tied_to_a_node() || is_an_operators(pod) || pod.is_daemon())
+        && agents.contains_key(&agent_name(pod))
 }
 
 /// The agents that a group's nodes are expected to get.
@@ -82,7 +88,8 @@ pub fn agents_of<'a>(memory: &'a Memory, group: &str) -> &'a Agents {
 }
 
 /// An agent is a pod that is made for one node, and that every settled node has. Another pod that has merely taken the
-/// room must teach nothing. So it must belong to an operator, or else be on two nodes that this cluster ordered.
+/// room must teach nothing. So it must belong to an operator, be annotated as a daemon, or be on two nodes that this
+/// cluster ordered.
 pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson: &mut Lesson) {
     let mut found = BTreeMap::<String, Vec<(&Witness<'_>, Resources, bool)>>::new();
     for witness in witnesses.iter().take(SAMPLE) {
@@ -90,12 +97,14 @@ pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson:
         let is_known = |pod: &Pod| {
             !lesson.agents.is_empty() && is_an_operators(pod) && lesson.agents.contains_key(&agent_name(pod))
         };
-        let pods = state.snapshot.pods_on(witness.id).filter(|pod| is_workload(pod) && pod.deleted.is_none());
-        for pod in pods.filter(|pod| (pod.is_tied_to_a_node() || is_known(pod)) && pod.claims().next().is_none()) {
+        let pods = state.snapshot.pods_on(witness.id).filter(|pod| !is_counted_elsewhere(pod) && pod.deleted.is_none());
+        for pod in pods.filter(|pod| {
+            pod.is_daemon() || ((pod.is_tied_to_a_node() || is_known(pod)) && pod.claims().next().is_none())
+        }) {
             let sightings = found.entry(agent_name(pod)).or_default();
             match sightings.last_mut().filter(|(seen_on, ..)| seen_on.id == witness.id) {
                 Some((_, requests, _)) => requests.add(pod.requests()),
-                None => sightings.push((witness, pod.requests().clone(), is_an_operators(pod))),
+                None => sightings.push((witness, pod.requests().clone(), is_an_operators(pod) || pod.is_daemon())),
             }
         }
     }
@@ -105,8 +114,8 @@ pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson:
     for (name, sightings) in found {
         let was_ordered =
             |witness: &Witness<'_>| witness.instance.listing.is_some_and(|it| it.owner != Owner::Unmarked);
-        let (_, requests, is_an_operators) = &sightings[0];
-        if *is_an_operators || sightings.iter().filter(|(witness, ..)| was_ordered(witness)).count() > 1 {
+        let (_, requests, needs_no_second_witness) = &sightings[0];
+        if *needs_no_second_witness || sightings.iter().filter(|(witness, ..)| was_ordered(witness)).count() > 1 {
             lesson.agents.insert(name, quantities(requests));
         }
     }
@@ -130,7 +139,7 @@ pub fn expected_on(snapshot: &Snapshot, node: &Node, memory: &Memory, group: &st
 pub fn add_missing(snapshot: &mut Snapshot, node: NodeId, memory: &Memory, group: &str) {
     for expected in expected_on(snapshot, snapshot.node(node), memory, group) {
         let stands_for = |pod: &Arc<Pod>| match expected.owner_key() {
-            Some(set) => pod.is_daemon() && pod.owner_key() == Some(set),
+            Some(set) => is_counted_elsewhere(pod) && pod.owner_key() == Some(set),
             None => is_agent(pod, agents_of(memory, group)) && agent_name(pod) == expected.key.name,
         };
         if !snapshot.pods_on(node).any(stands_for) && snapshot.free(node).covers(expected.requests()) {

@@ -24,7 +24,7 @@ const LAST_RETRY: Duration = Duration::from_mins(2);
 /// Counts, for each pod that waits for a new node, whether the newest node of that offering has turned out not to take
 /// it. Usually a lesson explains that, and the next purchase is a better one. This count bounds the cases that none does.
 ///
-/// The node is judged without the pods that the scheduler has put on it. So it is no miss if others have taken the room,
+/// The node is judged as it will be once it has started, and without the pods that the scheduler has put on it. So it is no miss if others have taken the room,
 /// or if the pod has gone or found another place.
 pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) {
     let (state, memory) = (market.state, &mut draft.memory);
@@ -39,7 +39,8 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
     }
     for ((group, offering), pods) in by_offering {
         let instances = state.group_named(group).into_iter().flat_map(|group| state.instances_of(group));
-        let arrived = instances.filter(|it| it.offering == offering && it.state == NodeState::Ready);
+        let arrived = instances
+            .filter(|it| it.offering == offering && matches!(it.state, NodeState::Starting | NodeState::Ready));
         let Some(id) = arrived.max_by_key(|instance| instance.created).and_then(|instance| instance.node) else {
             continue;
         };

@@ -105,13 +105,15 @@ fn replaceable<'a>(
     draft: &mut Draft,
 ) -> Option<Candidate<'a>> {
     let (info, instance) = (state.node(node.id)?, state.instance_of(node.id)?);
-    let Fate::Kept(Keep::Utilized { .. } | Keep::NoRoom { .. } | Keep::Minimum { .. } | Keep::GaveUp { .. }) =
-        fates.get(&node.id)?
-    else {
-        return None;
+    let given_up = draft.memory.given_up.get(instance.name);
+    let stays_for_room = match fates.get(&node.id)? {
+        Fate::Kept(Keep::Utilized { .. } | Keep::NoRoom { .. } | Keep::Minimum { .. }) => {
+            given_up.is_none_or(|it| it.too_tight)
+        }
+        Fate::Kept(Keep::GaveUp { .. }) => given_up.is_some_and(|it| it.too_tight),
+        _ => false,
     };
-    let is_held = draft.memory.given_up.get(instance.name).is_some_and(|given_up| !given_up.too_tight);
-    if is_held || node.awaited || !node.works() || instance.price.is_none() {
+    if !stays_for_room || node.awaited || !node.works() || instance.price.is_none() {
         return None;
     }
     let candidate =
