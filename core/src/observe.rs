@@ -68,7 +68,10 @@ async fn list(cluster: &dyn Cluster, kind: Kind) -> Result<Listing, ClusterError
     loop {
         match changes.next().await {
             Some(Change::Applied(object)) => listing.objects.push(object),
-            Some(Change::Unreadable(object)) => listing.unreadable.push(object),
+            Some(Change::Unreadable(object)) => {
+                listing.objects.extend(object.stand_in());
+                listing.unreadable.push(object);
+            }
             Some(Change::Listing) => listing = Listing::default(),
             Some(Change::Listed) => return Ok(listing),
             Some(Change::Broken(ClusterError::Forbidden(_))) if kind == Kind::VolumeAttachment => return Ok(listing),

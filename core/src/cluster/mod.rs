@@ -99,6 +99,13 @@ impl Unreadable {
     pub fn name(&self) -> String {
         format!("{} {}", self.kind.name(), self.key)
     }
+
+    /// For a Node, one that has only its name. So it still counts toward the limits, and its server is not taken for lost.
+    pub(crate) fn stand_in(&self) -> Option<Object> {
+        let mut node = wire::Node { metadata: wire::Meta::named("", self.key.name.clone()), ..wire::Node::default() };
+        node.status.conditions.push(wire::Condition::new("Ready", true));
+        (self.kind == Kind::Node).then(|| Object::Node(Box::new(node)))
+    }
 }
 
 /// What a watch reports.

@@ -12,7 +12,6 @@ use crate::actors::provider::Launch;
 use crate::actors::removal::{self, Halt, Job, Remover};
 use crate::clock::between;
 use crate::cluster::{NodeEdit, Permission};
-use crate::memory::Vacated;
 use crate::plan::{Cleanup, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
 use crate::report::Planned;
 use crate::{Happening, InstanceRef, Memory, OpenOrder, Plan};
@@ -196,24 +195,6 @@ impl Orchestrator {
         });
     }
 
-    /// Finds out, while the view still has it, whether anything kept a Node that somebody has deleted.
-    ///
-    /// Its pods are deleted soon after it, and their watch may overtake that of the Nodes. So it is judged both as it
-    /// is now and as the latest plan saw it.
-    pub(super) fn judge_deleted_node(&mut self, node: &str, context: &mut Context<Self>) {
-        if self.removals.contains_key(node) || self.memory.gone.contains_key(node) || self.view.doubt().is_some() {
-            return;
-        }
-        let (node, earlier, situation) = (node.to_owned(), self.planned_on.clone(), self.situation());
-        let judged = self.planning.ask(self.view.snapshot.clone(), situation, move |planner, snapshot, situation| {
-            let is_vacant = |snapshot| planner.vacant_instance(snapshot, situation, &node);
-            let instance =
-                is_vacant(snapshot).filter(|_| earlier.node_id(&node).is_none() || is_vacant(&earlier).is_some());
-            instance.map(|instance| (instance, Vacated { node, at: situation.now }))
-        });
-        self.spawn(context, async move { Outcome::NodeDeleted(judged.await.flatten()) });
-    }
-
     /// The permission may be granted for single namespaces, or after the start.
     fn ask_about_claims(&mut self, plan: &Plan, context: &mut Context<Self>) {
         for node in &plan.nodes {
@@ -237,7 +218,7 @@ impl Orchestrator {
         self.account(&reference.provider).instances().find(|instance| instance.id == reference.id).cloned()
     }
 
-    fn spawn(&mut self, context: &Context<Self>, work: impl Future<Output = Outcome> + 'static) {
+    pub(super) fn spawn(&mut self, context: &Context<Self>, work: impl Future<Output = Outcome> + 'static) {
         let orchestrator = context.address();
         self.tasks.spawn(async move { orchestrator.do_send(work.await) });
     }

@@ -4,6 +4,7 @@
 //! out in the very situation that it was made for.
 
 mod agenda;
+mod deleted_nodes;
 mod dispatch;
 mod outcomes;
 mod questions;
@@ -19,8 +20,8 @@ use actix::{
 use futures::StreamExt;
 use futures::stream::{BoxStream, select_all};
 use tidewater_provider::NodeMatch;
+use tidewater_sim::Key;
 use tidewater_sim::wire::Kind;
-use tidewater_sim::{Key, Snapshot};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
@@ -58,8 +59,6 @@ pub struct Orchestrator {
     tasks: Tasks,
 
     view: View,
-    /// The cluster as the latest plan saw it.
-    planned_on: Snapshot,
     /// `None` until the ConfigMap has been looked for, if it is needed.
     priorities: Option<Option<String>>,
     may_delete_claims: bool,
@@ -139,7 +138,6 @@ impl Orchestrator {
                 threads,
                 tasks: Tasks::default(),
                 view: View::new(&kinds, settings.cluster_id.clone()),
-                planned_on: Snapshot::default(),
                 priorities: (!needs_priorities).then_some(None),
                 may_delete_claims: !settings.dry_run
                     && missing.iter().all(|it| it.permission != Permission::delete_claims(None)),
@@ -231,7 +229,6 @@ impl Orchestrator {
             return self.shared.command(Command::Fail(Error::NoIdentity));
         }
         self.in_planning = Some((Instant::now(), Vec::new()));
-        self.planned_on = self.view.snapshot.clone();
         let situation = self.situation();
         let claims_used = std::mem::take(&mut self.view.claims_used);
         let planned = self.planning.ask(self.view.snapshot.clone(), situation, |planner, snapshot, situation| {
@@ -323,7 +320,7 @@ impl Orchestrator {
 impl StreamHandler<Input> for Orchestrator {
     fn handle(&mut self, input: Input, context: &mut Context<Self>) {
         if let Input::Watched(Kind::Node, Change::Deleted(node)) = &input {
-            self.judge_deleted_node(&node.name, context);
+            self.note_deleted_node(&node.name, context);
         }
         match input {
             Input::Watched(kind, change) => match self.view.take(kind, change) {

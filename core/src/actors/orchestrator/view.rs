@@ -1,13 +1,19 @@
 //! The cluster as the watches tell it, and whether that can be trusted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use tidewater_sim::wire::Kind;
 use tidewater_sim::{Key, Pod, Snapshot};
+use tokio::time::Instant;
 
 use crate::cluster::{Change, Unreadable};
 use crate::observe::identity_in;
+
+/// For how long a pod that has vanished is remembered. It outlasts a watch that has fallen silent.
+const VANISHED_FOR: Duration = Duration::from_mins(10);
 
 /// What a change means for planning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +51,8 @@ pub struct View {
     /// The claims that pods have used since a plan last took note, each with the node. A short job may come and go
     /// between two plans, and leave its results in a `hostPath` volume.
     pub claims_used: BTreeSet<(Key, String)>,
+    /// The bound pods that have lately gone without a grace period, as those of a deleted Node do, oldest first.
+    vanished: VecDeque<(Instant, Arc<Pod>)>,
     watches: BTreeMap<Kind, Watch>,
 }
 
@@ -90,11 +98,16 @@ impl View {
                 // An older version could show a consent that is withdrawn. A Node stays, or it would seem deleted.
                 if kind != Kind::Node {
                     self.snapshot.delete(kind, &object.key);
+                } else if self.snapshot.node_id(&object.key.name).is_none() {
+                    self.snapshot.extend(object.stand_in());
                 }
                 self.unreadable.insert((kind, object.key.clone()), object);
                 return News::Routine;
             }
             Change::Deleted(key) => {
+                if kind == Kind::Pod {
+                    self.note_vanished(&key);
+                }
                 let was_unreadable = self.unreadable.remove(&(kind, key.clone())).is_some();
                 return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key) | was_unreadable);
             }
@@ -121,6 +134,18 @@ impl View {
             Change::Resumed => {}
         }
         News::Trust
+    }
+
+    fn note_vanished(&mut self, pod: &Key) {
+        while self.vanished.pop_front_if(|(at, _)| at.elapsed() > VANISHED_FOR).is_some() {}
+        let pod = self.snapshot.pod(pod).filter(|pod| pod.node_name.is_some() && pod.deleted.is_none());
+        self.vanished.extend(pod.map(|pod| (Instant::now(), pod.clone())));
+    }
+
+    /// The pods that have lately vanished from a node.
+    pub fn vanished_from(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        let recent = self.vanished.iter().filter(|(at, _)| at.elapsed() <= VANISHED_FOR);
+        recent.map(|(_, pod)| pod).filter(move |pod| pod.node_name.as_deref() == Some(node))
     }
 
     fn edit(&mut self, kind: Kind, key: &Key, edit: impl FnOnce(&mut Snapshot) -> bool) -> News {

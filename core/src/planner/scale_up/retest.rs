@@ -36,13 +36,17 @@ pub fn buy(packing: &mut Packing<'_>, draft: &mut Draft) {
         }
     }
 
-    // One order speaks for all the groups that keep its pod pending. They take turns at the later ones.
     doubted.sort_by(|a, b| offers.weight(a.0).total_cmp(&offers.weight(b.0)));
-    let due: Vec<_> = doubted.iter().filter(|(_, _, due, _)| *due <= state.now).collect();
-    let Some(&&(_, pod, _, count)) = due.first() else { return };
+    let Some(&(cheapest, pod, _, count)) = doubted.iter().find(|(_, _, due, _)| *due <= state.now) else { return };
+    // One order goes out at a time, since its node may serve the pods that wait for the other groups too.
+    for (offer, ..) in &doubted {
+        let retest = draft.memory.group(&offers[*offer].spec.name).retest.as_mut();
+        retest.into_iter().for_each(|retest| retest.due = retest.due.max(after(state.now, backoff.initial)));
+    }
     let next = Retest { due: after(state.now, doubling(backoff.reset, count + 1)), count: count + 1, pod: pod.clone() };
-    let alike: Vec<_> = doubted.iter().filter(|(_, other, ..)| *other == pod).map(|(offer, ..)| *offer).collect();
-    alike.iter().for_each(|offer| draft.memory.group(&offers[*offer].spec.name).retest = Some(next.clone()));
+    draft.memory.group(&offers[cheapest].spec.name).retest = Some(next);
+    // A group's offerings take turns.
+    let own = doubted.iter().map(|(offer, ..)| *offer).filter(|offer| offers[*offer].group == offers[cheapest].group);
     packing.cause = PurchaseCause::Retest;
-    packing.buy_empty(alike[count as usize % alike.len()]);
+    packing.buy_empty(own.cycle().nth(count as usize).unwrap_or(cheapest));
 }
