@@ -253,7 +253,7 @@ impl Display for Keep {
                 f.write_str("its group has never had a Node in this cluster, and was not grown by it")
             }
             Self::GroupGone => f.write_str("its group has left the settings"),
-            Self::Unreadable { object } => write!(f, "{object} cannot be decoded, and may be on it"),
+            Self::Unreadable { object } => write!(f, "{object} cannot be decoded, and may concern it"),
             Self::Coming { until } => write!(f, "it is still coming up, and has until {}", time(until)),
             Self::Disabled => f.write_str("scale-down is turned off for it"),
             Self::Annotated => write!(f, "it is annotated {SCALE_DOWN_DISABLED}"),

@@ -56,7 +56,9 @@ pub fn update_taints(state: &ClusterState<'_>, fates: &Fates, soft_tainted: &FxH
         return;
     }
     let stays = |id| !matches!(fates.get(&id), Some(Fate::Leaving | Fate::Removed(_)));
-    for id in state.nodes.iter().filter(|node| node.instance.is_some() && stays(node.id)).map(|node| node.id) {
+    // A node whose group has left the settings may still bear our taints.
+    let ours = state.nodes.iter().filter(|node| node.instance.is_some()).map(|node| node.id);
+    for id in ours.chain(state.orphans.iter().filter_map(|orphan| orphan.node)).filter(|id| stays(*id)) {
         let node = state.snapshot.node(id);
         let change = match (soft_tainted.contains(&id), node.has_taint(CANDIDATE_TAINT)) {
             _ if has_removal_marks(node) => MarkChange::UndoRemoval,

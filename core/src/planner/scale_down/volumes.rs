@@ -4,6 +4,7 @@ use tidewater_sim::wire::{Claim, Controller, Kind, Meta, Volume};
 use tidewater_sim::{ClaimUse, Key, Node, Pod, Snapshot};
 
 use super::evictions::{gives_up, names_volume};
+use crate::cluster::Unreadable;
 use crate::names::{DISPOSABLE, RELEASED_VOLUMES, SAFE_TO_EVICT_LOCAL_VOLUMES};
 use crate::plan::{ClaimRelease, Consent, Keep, Removal, VolumeHold};
 use crate::planner::state::local_data::Tie;
@@ -26,6 +27,13 @@ pub fn losses(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, node: &Node
             continue;
         };
         let consent = consent_to_lose(state.snapshot, volume, claim).ok_or_else(|| keep(VolumeHold::NoConsent))?;
+        // It may be another user of the claim, or its owner.
+        let may_object = |it: &&Unreadable| {
+            matches!(it.kind, Kind::Pod | Kind::StatefulSet) && it.key.namespace == claim.metadata.namespace
+        };
+        if let Some(object) = state.situation.unreadable.iter().find(may_object).filter(|_| consent == Consent::Pods) {
+            return Err(Keep::Unreadable { object: object.name() });
+        }
         let (uid, name) = (claim.metadata.uid.to_string(), volume.metadata.name.to_string());
         let release = ClaimRelease { claim: claim.metadata.key(), uid, volume: name, consent };
         // A roaming volume works on the next node, and an ephemeral claim goes with its pod.

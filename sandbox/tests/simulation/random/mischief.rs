@@ -15,7 +15,7 @@ use super::Dice;
 use super::setup::{Quirk, Setup};
 use crate::rig::{Break, Consent, Hiccup, Rig, has_taint, is_daemon, mins, mounts, secs, sleep, workloads_on};
 
-const CONSENTS: [Consent; 4] = [Consent::OnClaim, Consent::OnVolume, Consent::OnPods, Consent::OnTemplate];
+const CONSENTS: [Consent; 4] = [Consent::Claim, Consent::Volume, Consent::Pods, Consent::Template];
 
 /// Does one thing. Whatever has to end before the calm is among `cures`.
 pub fn strike(rig: &Rig, setup: &Setup, workloads: &[String], dice: &mut Rng, cures: &mut JoinSet<()>) {
@@ -71,7 +71,7 @@ impl Mischief<'_> {
                 self.rig.sandbox.scale(&set, 0);
                 self.later(secs(40), move |rig| rig.plant_namesake(&set));
             }
-            _ => self.rig.set_consent(&metadata.name, self.dice.pick(&[Consent::OnClaim, Consent::OnVolume]), true),
+            _ => self.rig.set_consent(&metadata.name, self.dice.pick(&[Consent::Claim, Consent::Volume]), true),
         }
     }
 
@@ -220,7 +220,7 @@ async fn change_mind(rig: Rig, node: String, mut dice: Rng) {
     match (dice.choice(claims).filter(|_| rig.referee.holds_data(&node)), dice.u32(..4)) {
         (Some(claim), 0) => rig.replace_claim(&claim, dice.bool()),
         (Some(claim), _) => {
-            let kept = dice.pick(&[None, Some(Consent::OnPods), Some(Consent::OnTemplate)]);
+            let kept = dice.pick(&[None, Some(Consent::Pods), Some(Consent::Template)]);
             for place in CONSENTS.into_iter().filter(|place| Some(*place) != kept) {
                 rig.set_consent(&claim, place, false);
             }

@@ -14,11 +14,11 @@ use super::{Rig, hours, secs, sleep};
 /// Where consent to lose a volume is given.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Consent {
-    OnClaim,
-    OnVolume,
+    Claim,
+    Volume,
     /// On the pods that there are now.
-    OnPods,
-    OnTemplate,
+    Pods,
+    Template,
 }
 
 impl Rig {
@@ -45,12 +45,12 @@ impl Rig {
             |meta: &mut Meta| meta.annotations.insert(SAFE_TO_EVICT_LOCAL_VOLUMES, if given { "data" } else { "" });
         let app = metadata.labels.get("app").cloned().unwrap_or_default();
         match place {
-            Consent::OnClaim => self.edit_meta(Kind::Claim, &metadata.key(), disposable),
-            Consent::OnVolume => self.edit_meta(Kind::Volume, &Key::global(spec.volume_name), disposable),
-            Consent::OnPods => {
+            Consent::Claim => self.edit_meta(Kind::Claim, &metadata.key(), disposable),
+            Consent::Volume => self.edit_meta(Kind::Volume, &Key::global(spec.volume_name), disposable),
+            Consent::Pods => {
                 self.pods_of(&app).iter().for_each(|pod| self.edit_meta(Kind::Pod, &pod.metadata.key(), named));
             }
-            Consent::OnTemplate => {
+            Consent::Template => {
                 let edited = self.sandbox.workload(&app).map(|set| set.with(|template| named(&mut template.metadata)));
                 edited.into_iter().for_each(|set| self.sandbox.deploy(set));
             }

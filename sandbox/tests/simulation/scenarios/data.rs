@@ -13,7 +13,7 @@ const CLAIM: &str = "data-db-0";
 
 /// `db-0` has a local volume on `spare`. A slow neighbour makes a drain last after `db-0` has been replaced.
 async fn consenting_scene(rig: &Rig, place: Consent) -> SimulatedCloud {
-    let by_pods = matches!(place, Consent::OnPods | Consent::OnTemplate);
+    let by_pods = matches!(place, Consent::Pods | Consent::Template);
     let set = database(Disk::Local).annotated(SAFE_TO_EVICT_LOCAL_VOLUMES, if by_pods { "data" } else { "" });
     rig.sandbox.deploy(small("slow", 1).with(|template| template.spec.termination_grace_period_seconds = Some(90)));
     let cloud = rig.two_servers(set).await;
@@ -33,7 +33,7 @@ async fn assert_data_stays(rig: &Rig) {
 
 #[test]
 fn consent_in_any_place_lets_the_claim_and_its_server_go() {
-    for place in [Consent::OnClaim, Consent::OnVolume, Consent::OnTemplate] {
+    for place in [Consent::Claim, Consent::Volume, Consent::Template] {
         play(|rig| async move {
             consenting_scene(&rig, place).await;
             rig.start(brisk());
@@ -46,7 +46,7 @@ fn consent_in_any_place_lets_the_claim_and_its_server_go() {
 fn withdraw_during_the_drain(place: Consent) {
     for wait in [secs(5), secs(60), secs(88)] {
         // Once `db-0` is replaced, a pod that was changed before that no longer has a say.
-        if place == Consent::OnPods && wait < secs(30) {
+        if place == Consent::Pods && wait < secs(30) {
             continue;
         }
         play(|rig| async move {
@@ -63,22 +63,22 @@ fn withdraw_during_the_drain(place: Consent) {
 
 #[test]
 fn consent_that_is_withdrawn_from_the_claim_during_the_drain_keeps_the_data() {
-    withdraw_during_the_drain(Consent::OnClaim);
+    withdraw_during_the_drain(Consent::Claim);
 }
 
 #[test]
 fn consent_that_is_withdrawn_from_the_volume_during_the_drain_keeps_the_data() {
-    withdraw_during_the_drain(Consent::OnVolume);
+    withdraw_during_the_drain(Consent::Volume);
 }
 
 #[test]
 fn consent_that_is_withdrawn_from_the_pod_during_the_drain_keeps_the_data() {
-    withdraw_during_the_drain(Consent::OnPods);
+    withdraw_during_the_drain(Consent::Pods);
 }
 
 #[test]
 fn consent_that_is_withdrawn_from_the_template_during_the_drain_keeps_the_data() {
-    withdraw_during_the_drain(Consent::OnTemplate);
+    withdraw_during_the_drain(Consent::Template);
 }
 
 #[test]
@@ -86,13 +86,13 @@ fn consent_that_is_withdrawn_while_the_claim_waits_its_turn_keeps_that_claim() {
     play(|rig| async move {
         rig.two_servers(Workload::stateful_set("db", 8, Disk::Local).requests(100, 128)).await;
         let claims: Vec<_> = (0..8).map(|number| format!("data-db-{number}")).collect();
-        claims.iter().for_each(|claim| rig.set_consent(claim, Consent::OnClaim, true));
+        claims.iter().for_each(|claim| rig.set_consent(claim, Consent::Claim, true));
         rig.weather().latency = secs(1) / 10;
         rig.start(brisk());
         while claims_deleted(&rig) == 0 && rig.elapsed() < mins(30) {
             sleep(secs(1) / 100).await;
         }
-        claims.iter().for_each(|claim| rig.set_consent(claim, Consent::OnClaim, false));
+        claims.iter().for_each(|claim| rig.set_consent(claim, Consent::Claim, false));
         sleep(mins(10)).await;
         assert!((1..8).contains(&claims_deleted(&rig)) && rig.terminations().is_empty());
     });
@@ -100,7 +100,7 @@ fn consent_that_is_withdrawn_while_the_claim_waits_its_turn_keeps_that_claim() {
 
 #[test]
 fn a_claim_that_is_replaced_by_a_namesake_is_judged_anew() {
-    for (place, keeps_consent) in [(Consent::OnClaim, false), (Consent::OnClaim, true), (Consent::OnTemplate, true)] {
+    for (place, keeps_consent) in [(Consent::Claim, false), (Consent::Claim, true), (Consent::Template, true)] {
         play(|rig| async move {
             consenting_scene(&rig, place).await;
             rig.start(brisk());
@@ -185,7 +185,7 @@ fn a_network_volume_in_a_zone_of_its_drivers_keeps_no_idle_server_and_never_lose
             rig.start(brisk());
             rig.sandbox.deploy(database(Disk::NetworkInDriversZone));
             rig.until_all_run(mins(2)).await;
-            rig.set_consent(CLAIM, Consent::OnClaim, is_called_disposable);
+            rig.set_consent(CLAIM, Consent::Claim, is_called_disposable);
             rig.sandbox.scale("db", 0);
             rig.within(mins(30), "the idle server goes", || cloud.instances().is_empty()).await;
             sleep(mins(1)).await;

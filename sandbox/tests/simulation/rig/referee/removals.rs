@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidewater_core::names::{REMOVAL_TAINT, SAFE_TO_EVICT};
-use tidewater_provider::{Instance, InstanceState, Launching};
+use tidewater_provider::{Instance, InstanceState, Launching, Owner};
 use tidewater_sandbox::{Disk, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Budget, Claim, Condition, Node, Pod, Toleration, Volume, VolumeAttachment};
@@ -57,7 +57,8 @@ impl Referee {
         let has_budget = store.get::<Budget>(&Key::new(key.namespace.clone(), app.clone())).is_some();
         let is_young =
             pod.metadata.creation_timestamp.unwrap() + self.settings().scale_down.system_pod_hold_time > self.now();
-        let is_held = key.namespace == "kube-system" && is_young && !has_budget && !is_daemon(pod);
+        let is_expendable = pod.spec.priority < self.settings().scale_up.expendable_priority_cutoff;
+        let is_held = key.namespace == "kube-system" && is_young && !has_budget && !is_daemon(pod) && !is_expendable;
         self.require(!is_held, || format!("a young system pod was evicted: {name}"));
         self.history().evicted.entry((pod.spec.node_name.clone(), app)).or_insert(self.now());
     }
@@ -192,8 +193,13 @@ impl Referee {
         match lost {
             Some(lost) => lost.was_harmless && !self.holds_data(name) && self.sight().is_clear_since(lost.at - mins(2)),
             None => {
+                let has_had_node = self.history().joined.iter().any(|node| node.starts_with(&server.group));
                 let sight = self.sight();
-                sight.remembers(created) && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
+                // A cloud's group bears no mark of ours, so the record of our order may have been lost with its process.
+                let is_ours = server.owner != Owner::Group || has_had_node || sight.is_clear_since(created);
+                is_ours
+                    && sight.remembers(created)
+                    && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
             }
         }
     }
