@@ -79,7 +79,7 @@ fn every_seed_holds_every_invariant() {
             scope.spawn(work);
         }
     });
-    println!("a seed took {:.0?} on average", busy.into_inner().unwrap().div_f64(count as f64));
+    println!("a seed took {:.2?} on average", busy.into_inner().unwrap().div_f64(count as f64));
     let failures: Vec<_> = failures.into_inner().unwrap().iter().map(|(seed, why)| format!("{seed}: {why}")).collect();
     let advice = format!("set {SEEDS} to one of them for its journal");
     assert!(failures.is_empty(), "{} of {count} seeds fail; {advice}\n{}", failures.len(), failures.join("\n"));

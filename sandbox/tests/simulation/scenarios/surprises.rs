@@ -31,6 +31,26 @@ fn an_operators_agent_on_every_node_is_learned_from_the_first_node() {
 }
 
 #[test]
+fn an_agent_that_is_annotated_as_a_daemon_is_learned_from_the_first_node() {
+    let annotation = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+    buy_beside(Workload::node_agent("agent").requests(1200, 128).annotated(annotation, "true"));
+}
+
+#[test]
+fn an_agent_is_learned_although_an_old_node_had_it_before_the_start() {
+    play(|rig| async move {
+        let large = group("large", 10, vec![offering("large", "east", 8, 16.0)]);
+        let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0), large]);
+        rig.sandbox.deploy(Workload::node_agent("agent").requests(1200, 128));
+        rig.add_server(&cloud, "cheap", "old");
+        sleep(mins(30)).await;
+        rig.start(brisk());
+        rig.sandbox.deploy(big("web", 1));
+        rig.until_all_run(mins(5)).await;
+    });
+}
+
+#[test]
 fn a_node_with_only_heavy_daemons_goes() {
     play(|rig| async move {
         rig.sandbox.deploy(Workload::daemon_set("agent").requests(2500, 128));
@@ -140,6 +160,20 @@ fn a_pod_that_tolerates_every_taint_does_not_keep_its_server() {
         rig.until_gone("spare", mins(10)).await;
         rig.until_all_run(secs(5)).await;
         assert_eq!(rig.evictions().len(), 1);
+    });
+}
+
+#[test]
+fn a_pod_that_tolerates_every_taint_and_lands_during_a_drain_is_not_killed_unevicted() {
+    play(|rig| async move {
+        rig.two_servers(small("web", 1)).await;
+        rig.start(brisk());
+        rig.until_evicting().await;
+        sleep(secs(10)).await;
+        rig.land(small("operator", 1).tolerating(""), "spare");
+        sleep(secs(1)).await;
+        rig.sandbox.deploy(small("operator", 1).tolerating(""));
+        rig.until_gone("spare", hours(1)).await;
     });
 }
 
