@@ -49,8 +49,10 @@ pub(crate) struct Refutation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Retest {
     pub due: Timestamp,
-    /// How many such orders have been in vain.
+    /// How many such orders have brought a node.
     pub count: u32,
+    /// When the latest was placed, until it has brought one.
+    pub ordered: Option<Timestamp>,
     /// The pod that the latest was for.
     pub pod: Key,
 }
@@ -64,4 +66,6 @@ pub(crate) struct Misses {
     /// The latest such node, and when that showed.
     pub node: String,
     pub at: Timestamp,
+    /// Whether another has been ordered for it since.
+    pub has_reordered: bool,
 }

@@ -23,7 +23,8 @@ pub struct LocalVolumes {
     pub pinned: BTreeMap<SmolStr, Vec<SmolStr>>,
     /// The same for those that need a label which one node has today, and which may or may not stand for a place.
     pub perhaps_pinned: BTreeMap<SmolStr, Vec<SmolStr>>,
-    /// The `hostPath` and `local` volumes that several nodes may use. Their data lies wherever they were used.
+    /// The `hostPath` and `local` volumes that name no single node. Their data lies wherever they were used. One that
+    /// only one node matches today is pinned as well.
     pub roaming: Vec<SmolStr>,
 }
 
@@ -48,7 +49,8 @@ impl Snapshot {
         for volume in self.storage.volumes.values() {
             let (nodes, into) = if volume.object.is_on_host() {
                 let only_node = by_any_label.named_nodes(volume).filter(|names| names.len() == 1);
-                found.roaming.extend(only_node.is_none().then(|| volume.name().clone()));
+                let is_named = only_node.is_some() && by_node_label.named_nodes(volume).is_some();
+                found.roaming.extend((!is_named).then(|| volume.name().clone()));
                 (only_node, &mut found.pinned)
             } else if let Some(nodes) = by_node_label.keepers(volume) {
                 (Some(nodes), &mut found.pinned)

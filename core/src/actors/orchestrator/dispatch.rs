@@ -18,6 +18,8 @@ use crate::{Happening, InstanceRef, Memory, OpenOrder, Plan};
 
 /// A permission that a plan wishes for is asked about again after this long, in case it has been granted.
 const ASK_AGAIN: Duration = Duration::from_mins(5);
+/// A mark that the watch does not show is made again after this long.
+const MARK_AGAIN: Duration = Duration::from_mins(2);
 /// A host name has 63 characters, of which a dash and sixteen digits are ours.
 const LONGEST_NAME_STEM: usize = 46;
 
@@ -78,6 +80,7 @@ impl Orchestrator {
                 context,
             );
         }
+        self.unseen_marks.retain(|_, (_, again)| Instant::now() < *again);
         plan.marks.iter().for_each(|mark| self.mark(mark, context));
         plan.removals.iter().for_each(|removal| self.remove(removal, context));
         plan.cleanups.iter().for_each(|cleanup| self.clean_up(cleanup, context));
@@ -136,6 +139,11 @@ impl Orchestrator {
         if self.marks.contains_key(node) {
             return;
         }
+        // While a watch is silent, every plan asks for the same mark.
+        if let Some((_, again)) = self.unseen_marks.get(node).filter(|(made, _)| made == change) {
+            return self.agenda.within(again.saturating_duration_since(Instant::now()));
+        }
+        self.unseen_marks.insert(node.clone(), (*change, Instant::now() + MARK_AGAIN));
         self.marks.insert(node.clone(), *change);
         let (shared, turns, node, change) = (self.shared.clone(), self.node_edits.clone(), node.clone(), *change);
         self.spawn(context, async move {

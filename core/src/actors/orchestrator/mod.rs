@@ -70,6 +70,8 @@ pub struct Orchestrator {
     removals: BTreeMap<String, (bool, Addr<Remover>)>,
     cleanups: BTreeSet<String>,
     marks: BTreeMap<String, MarkChange>,
+    /// The marks that were made and that the watch has yet to show, each with when it may be made again.
+    unseen_marks: BTreeMap<String, (MarkChange, Instant)>,
     node_edits: Arc<Semaphore>,
 
     agenda: Agenda,
@@ -147,6 +149,7 @@ impl Orchestrator {
                 removals: BTreeMap::new(),
                 cleanups: BTreeSet::new(),
                 marks: BTreeMap::new(),
+                unseen_marks: BTreeMap::new(),
                 node_edits: Arc::new(Semaphore::new(NODE_EDITS_AT_ONCE)),
                 agenda: Agenda::default(),
                 alarm: None,
@@ -319,8 +322,12 @@ impl Orchestrator {
 
 impl StreamHandler<Input> for Orchestrator {
     fn handle(&mut self, input: Input, context: &mut Context<Self>) {
-        if let Input::Watched(Kind::Node, Change::Deleted(node)) = &input {
-            self.note_deleted_node(&node.name, context);
+        match &input {
+            Input::Watched(Kind::Node, Change::Applied(node)) => {
+                _ = self.unseen_marks.remove(node.meta().name.as_str())
+            }
+            Input::Watched(Kind::Node, Change::Deleted(node)) => self.note_deleted_node(&node.name, context),
+            _ => {}
         }
         match input {
             Input::Watched(kind, change) => match self.view.take(kind, change) {

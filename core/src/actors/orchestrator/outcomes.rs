@@ -80,6 +80,7 @@ impl Orchestrator {
                     result.err().filter(|error| *error != ClusterError::NotFound).map(|error| error.to_string());
                 match &error {
                     Some(error) => {
+                        self.unseen_marks.remove(&node);
                         tracing::debug!(node, "cannot change its taints: {error}");
                         self.agenda.within(AFTER_FAILED_MARK);
                     }

@@ -31,6 +31,7 @@ pub fn before_planning(state: &ClusterState<'_>, draft: &mut Draft) {
 }
 
 pub fn after_scale_up(state: &ClusterState<'_>, draft: &mut Draft) {
+    pods::note_reorders(draft);
     if !is_stale(state) {
         disruptions::regret_what_led_to_purchases(state, draft);
         pods::retry_the_overlooked(state, draft);

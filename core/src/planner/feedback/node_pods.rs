@@ -87,12 +87,16 @@ pub fn agents_of<'a>(memory: &'a Memory, group: &str) -> &'a Agents {
         .unwrap_or(&NONE)
 }
 
-/// An agent is a pod that is made for one node, and that every settled node has. Another pod that has merely taken the
-/// room must teach nothing. So it must belong to an operator, be annotated as a daemon, or be on two nodes that this
-/// cluster ordered.
+/// An agent is a pod that is made for one node, and that every settled node has, or else the two newest. Another pod
+/// that has merely taken the room must teach nothing. So it must belong to an operator, be annotated as a daemon, or be
+/// on two nodes that this cluster ordered. It is forgotten when the newest settled node has none.
 pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson: &mut Lesson) {
     let mut found = BTreeMap::<String, Vec<(&Witness<'_>, Resources, bool)>>::new();
-    for witness in witnesses.iter().take(SAMPLE) {
+    // The pod that cannot be read may be the agent.
+    let hides_a_pod = |node: &str| state.situation.unreadable.iter().any(|it| it.node.as_deref() == Some(node));
+    let is_legible = |witness: &&Witness<'_>| !hides_a_pod(&state.snapshot.node(witness.id).name);
+    let sample: Vec<_> = witnesses.iter().filter(is_legible).take(SAMPLE).collect();
+    for &witness in &sample {
         // After a restart it no longer shows that a pod was made with its node's name, so a known agent needs no proof.
         let is_known = |pod: &Pod| {
             !lesson.agents.is_empty() && is_an_operators(pod) && lesson.agents.contains_key(&agent_name(pod))
@@ -108,15 +112,21 @@ pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson:
             }
         }
     }
-    let settled = witnesses.iter().take(SAMPLE).filter(|witness| witness.is_settled).count();
-    found.retain(|_, sightings| sightings.iter().filter(|(witness, ..)| witness.is_settled).count() == settled);
-    lesson.agents.retain(|name, _| settled == 0 || found.contains_key(name));
-    for (name, sightings) in found {
+    let has = |witness: &Witness<'_>, name: &str| {
+        found.get(name).is_some_and(|sightings| sightings.iter().any(|(seen_on, ..)| seen_on.id == witness.id))
+    };
+    let settled = || sample.iter().filter(|witness| witness.is_settled);
+    lesson.agents.retain(|name, _| settled().next().is_none_or(|newest| has(newest, name)));
+    let is_everywhere = |name: &str| {
+        settled().all(|it| has(it, name))
+            || sample.first_chunk::<2>().is_some_and(|two| two.iter().all(|it| has(it, name)))
+    };
+    for (name, sightings) in found.iter().filter(|(name, _)| is_everywhere(name)) {
         let was_ordered =
             |witness: &Witness<'_>| witness.instance.listing.is_some_and(|it| it.owner != Owner::Unmarked);
         let (_, requests, needs_no_second_witness) = &sightings[0];
         if *needs_no_second_witness || sightings.iter().filter(|(witness, ..)| was_ordered(witness)).count() > 1 {
-            lesson.agents.insert(name, quantities(requests));
+            lesson.agents.insert(name.clone(), quantities(requests));
         }
     }
 }

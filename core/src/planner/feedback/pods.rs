@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tidewater_sim::{Filter, Pod};
 
 use crate::clock::{after, between, doubling};
+use crate::memory::Misses;
 use crate::names::RETRY_TAINT;
 use crate::plan::{Mark, MarkChange, NodeState, NoticeKind, Outcome};
 use crate::planner::draft::Draft;
@@ -24,8 +25,8 @@ const LAST_RETRY: Duration = Duration::from_mins(2);
 /// Counts, for each pod that waits for a new node, whether the newest node of that offering has turned out not to take
 /// it. Usually a lesson explains that, and the next purchase is a better one. This count bounds the cases that none does.
 ///
-/// The node is judged as it will be once it has started, and without the pods that the scheduler has put on it. So it is no miss if others have taken the room,
-/// or if the pod has gone or found another place.
+/// The node is judged as it will be once it has started, and without the pods that the scheduler has put on it. So it is
+/// no miss if others have taken the room, or if the pod has gone or found another place. An order is missed only once.
 pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) {
     let (state, memory) = (market.state, &mut draft.memory);
     let pending = |key| state.snapshot.pod(key).filter(|pod| pod.node_name.is_none());
@@ -54,9 +55,10 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
             if rejection.is_some_and(|it| !matches!(it.filter(), Filter::PodTopologySpread | Filter::InterPodAffinity))
             {
                 let misses = memory.misses.entry(pod.key.clone()).or_default();
-                if misses.node != node.name {
-                    (misses.uid, misses.node) = (pod.uid.to_string(), node.name.to_string());
-                    (misses.count, misses.at) = (misses.count.saturating_add(1), state.now);
+                if misses.node != node.name && (misses.count == 0 || misses.has_reordered) {
+                    let (uid, node, count) =
+                        (pod.uid.to_string(), node.name.to_string(), misses.count.saturating_add(1));
+                    *misses = Misses { uid, count, node, at: state.now, has_reordered: false };
                 }
             }
         }
@@ -68,6 +70,13 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
             misses.count, misses.node
         );
         draft.notice(NoticeKind::BreakerOpen, message);
+    }
+}
+
+/// Notes the pods that have missed a node and get another.
+pub fn note_reorders(draft: &mut Draft) {
+    for pod in draft.plan.purchases.iter().flat_map(|purchase| purchase.loads.iter().flatten()) {
+        draft.memory.misses.get_mut(pod).into_iter().for_each(|misses| misses.has_reordered = true);
     }
 }
 

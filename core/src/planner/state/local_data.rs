@@ -72,7 +72,10 @@ impl LocalData {
         let could_use =
             |name: &str| snapshot.node_id(node).is_some_and(|id| snapshot.volume_allows(name, snapshot.node(id)));
         let unlocated = self.unlocated.iter().filter(|(name, seen)| created <= *seen && could_use(name));
+        // A volume may be tied in two ways, of which the surer comes first.
+        let mut listed = FxHashSet::default();
         let all = known.chain(unlocated.map(|(name, _)| (name, Tie::PerhapsUsedHere)));
+        let all = all.filter(|(name, _)| listed.insert(*name));
         all.filter_map(|(name, tie)| Some((snapshot.volume(name)?, tie))).collect()
     }
 }
@@ -106,7 +109,7 @@ pub fn remember(state: &ClusterState<'_>, draft: &mut Draft) {
     let has_any = !draft.memory.whereabouts.is_empty() || state.snapshot.volumes().any(Volume::is_on_host);
     if has_any {
         let earlier = std::mem::replace(&mut draft.memory.whereabouts, state.local_data().whereabouts.clone());
-        // A volume that is set aside, or pinned for as long as one node matches it, may roam again.
+        // A volume that is set aside, or that has lost its claim, still has its data.
         let is_unreadable = |name: &str| state.situation.unreadable.iter().any(|object| object.key.name == name);
         for (name, whereabouts) in earlier {
             if state.snapshot.volume(&name).is_some() || is_unreadable(&name) {

@@ -21,6 +21,10 @@ const PATIENCE: Duration = hours(72);
 const MOST_DEEDS: usize = 600;
 
 pub(super) async fn judge(rig: &Rig, setup: &Setup) {
+    if rig.referee.has_had_unsound_machines() {
+        // If the node that was to test a lesson was bad too, the next test comes hours later.
+        sleep(hours(24)).await;
+    }
     let has_settled = settles(rig).await;
     let plan = rig.leader().and_then(|leader| leader.plan());
     plan.iter().for_each(|plan| describe(rig, plan));

@@ -9,10 +9,11 @@ use tidewater_core::names::{
 };
 use tidewater_sandbox::{Delta, Disk, Store};
 use tidewater_sim::Key;
-use tidewater_sim::wire::{Claim, Kind, Meta, Node, Object, Pod, Volume};
+use tidewater_sim::wire::{Budget, Claim, Kind, Meta, Node, Object, Pod, Volume};
 
 use super::{Referee, has_taint, workloads_on};
 use crate::rig::link::is_unreadable;
+use crate::rig::mins;
 
 #[derive(Default)]
 pub struct History {
@@ -28,6 +29,10 @@ pub struct History {
     pub lost_nodes: BTreeMap<SmolStr, LostNode>,
     /// By node and workload: when a pod was first evicted.
     pub evicted: BTreeMap<(SmolStr, SmolStr), Timestamp>,
+    /// By node: when a pod last left it.
+    last_departure: BTreeMap<SmolStr, Timestamp>,
+    /// Whether a volume could ever not be decoded. Such a one may be on any node.
+    pub has_had_unreadable_volume: bool,
 }
 
 /// What a local volume has left on one node.
@@ -143,13 +148,20 @@ impl Referee {
         let protected = workloads_on(name, store).filter(is_live).find(|pod| self.must_stay(pod) && was_seen(pod));
         let is_plain = |pod: &Pod| {
             let is_built_in = pod.metadata.controller().is_some_and(|owner| Kind::from_name(&owner.kind).is_some());
-            is_built_in && !self.must_stay(pod) && !is_unreadable(&pod.metadata) && mounts(pod).count() == 0
+            let has_budget = store.all::<Budget>().any(|budget| pod.metadata.name.starts_with(&*budget.metadata.name));
+            let is_held = self.must_stay(pod) || has_budget || is_unreadable(&pod.metadata);
+            is_built_in && !is_held && mounts(pod).count() == 0
         };
+        // Watches keep no order, so a pod that has just left may as well have gone with the Node.
+        let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(5) < now);
         let was_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, now);
         let lost = LostNode {
             at: now,
             protected_pod: protected.map(|pod| pod.metadata.name.clone()),
-            was_harmless: store.pods_on(name).all(is_plain) && !was_protected && !is_unreadable(&node.metadata),
+            was_harmless: store.pods_on(name).all(is_plain)
+                && is_quiet
+                && !was_protected
+                && !is_unreadable(&node.metadata),
             was_being_removed: has_taint(node, REMOVAL_TAINT),
         };
         self.history().lost_nodes.insert(name.clone(), lost);
@@ -158,6 +170,7 @@ impl Referee {
     pub(super) fn chronicle(&self, delta: &Delta, store: &Store) {
         let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
         let exists = delta.new.is_some();
+        self.history().has_had_unreadable_volume |= matches!(object, Object::Volume(it) if is_unreadable(&it.metadata));
         match object {
             Object::Node(node) => {
                 let mut history = self.history();
@@ -169,6 +182,9 @@ impl Referee {
             }
             Object::Pod(pod) => {
                 self.history().track_marks(object, exists, delta.at);
+                if !exists {
+                    self.history().last_departure.insert(pod.spec.node_name.clone(), delta.at);
+                }
                 for claim in mounts(pod).filter_map(|(_, claim)| store.get(&claim)).filter(|claim| is_local(claim)) {
                     self.track_data(pod, claim, exists);
                     self.track_consent(claim, store);

@@ -51,6 +51,10 @@ impl Referee {
         locked(&self.purchases).unsound.insert(machine.into());
     }
 
+    pub fn has_had_unsound_machines(&self) -> bool {
+        !locked(&self.purchases).unsound.is_empty()
+    }
+
     pub(super) fn follow_purchases(&self, what: &Happening) {
         match what {
             Happening::Ordering { purchase } => self.follow_order(purchase),

@@ -185,21 +185,22 @@ impl Referee {
 
     /// Whether the autoscaler knows enough of a server without a Node to be bound to delete it.
     pub fn is_known_to_be_idle(&self, server: &Instance) -> bool {
-        if matches!(server.state, InstanceState::Failed(_)) {
-            return true;
-        }
         let (name, created) = (server.name.as_str(), server.created.unwrap());
+        // A cloud's group bears no mark of ours, so the record of our order may have been lost with its process.
+        let has_had_node = self.history().joined.iter().any(|node| node.starts_with(&server.group));
+        let is_ours = server.owner != Owner::Group || has_had_node || self.sight().is_clear_since(created);
+        if !is_ours || matches!(server.state, InstanceState::Failed(_)) {
+            return is_ours;
+        }
         let lost = self.history().lost_nodes.get(name).cloned();
         match lost {
-            Some(lost) => lost.was_harmless && !self.holds_data(name) && self.sight().is_clear_since(lost.at - mins(2)),
+            Some(lost) => {
+                let may_hold_data = self.holds_data(name) || self.history().has_had_unreadable_volume;
+                lost.was_harmless && !may_hold_data && self.sight().is_clear_since(lost.at - mins(2))
+            }
             None => {
-                let has_had_node = self.history().joined.iter().any(|node| node.starts_with(&server.group));
                 let sight = self.sight();
-                // A cloud's group bears no mark of ours, so the record of our order may have been lost with its process.
-                let is_ours = server.owner != Owner::Group || has_had_node || sight.is_clear_since(created);
-                is_ours
-                    && sight.remembers(created)
-                    && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
+                sight.remembers(created) && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
             }
         }
     }
