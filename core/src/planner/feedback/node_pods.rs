@@ -1,6 +1,6 @@
 //! What runs on every node, learned from real pods: a DaemonSet's as they were admitted, and operators' agents.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tidewater_provider::Owner;
@@ -96,11 +96,12 @@ pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson:
     let hides_a_pod = |node: &str| state.situation.unreadable.iter().any(|it| it.node.as_deref() == Some(node));
     let is_legible = |witness: &&Witness<'_>| !hides_a_pod(&state.snapshot.node(witness.id).name);
     let sample: Vec<_> = witnesses.iter().filter(is_legible).take(SAMPLE).collect();
+    // Only a pod that was seen being made shows that it was made with its node's name. So it vouches for its like.
+    let all = sample.iter().flat_map(|witness| state.snapshot.pods_on(witness.id));
+    let tied = all.filter(|pod| is_an_operators(pod) && pod.is_tied_to_a_node()).map(|pod| agent_name(pod));
+    let known: BTreeSet<_> = tied.chain(lesson.agents.keys().cloned()).collect();
+    let is_known = |pod: &Pod| !known.is_empty() && is_an_operators(pod) && known.contains(&agent_name(pod));
     for &witness in &sample {
-        // After a restart it no longer shows that a pod was made with its node's name, so a known agent needs no proof.
-        let is_known = |pod: &Pod| {
-            !lesson.agents.is_empty() && is_an_operators(pod) && lesson.agents.contains_key(&agent_name(pod))
-        };
         let pods = state.snapshot.pods_on(witness.id).filter(|pod| !is_counted_elsewhere(pod) && pod.deleted.is_none());
         for pod in pods.filter(|pod| {
             pod.is_daemon() || ((pod.is_tied_to_a_node() || is_known(pod)) && pod.claims().next().is_none())

@@ -46,6 +46,10 @@ impl Referee {
     pub fn may_buy(&self, group: &Group, offering: &Offering) -> bool {
         let mut servers: Vec<_> = self.rules().clouds.iter().flat_map(|cloud| cloud.instances()).collect();
         servers.retain(|server| server.owner == Owner::Group || !self.rules().foreign.contains(&server.name));
+        // A failed order that may be another cluster's cannot be withdrawn, and fills its place in the group.
+        for failed in servers.iter_mut().filter(|server| !is_made(server) && !self.is_known_to_be_idle(server)) {
+            failed.state = Instance::default().state;
+        }
         servers.push(Instance { group: group.name.clone(), offering: offering.id.clone(), ..Instance::default() });
         !self.is_retired(&group.name) && self.limit_passed(servers).is_none()
     }
