@@ -48,7 +48,7 @@ const PROVIDER: &[Flag] = &[
     read("node-group-auto-discovery", Repeated, "finds AWS groups by tag"),
     read("cloud-config", Text, "names that provider's own file"),
     inert("cluster-name", Text, "none of the providers uses it; see `--cluster-id`"),
-    inert("aws-use-static-instance-list", Switch, "instance types are asked of EC2"),
+    inert("aws-use-static-instance-list", Switch, "the built-in list is used whenever EC2 cannot be asked"),
     inert("regional bulk-mig-instances-listing-enabled clusterapi-cloud-config-authoritative", Switch, OTHER_CLOUDS),
     inert("gce-concurrent-refreshes gce-mig-instances-min-refresh-wait-time", Text, OTHER_CLOUDS),
     inert("gce-expander-ephemeral-storage-support node-autoprovisioning-enabled", Switch, OTHER_CLOUDS),

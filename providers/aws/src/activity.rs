@@ -2,7 +2,12 @@
 
 use tidewater_provider::{ErrorKind, ProviderError, Timestamp};
 
-use crate::api::autoscaling::Activity;
+use crate::api::autoscaling::{Activity, Asg};
+
+/// After a failure, AWS tries a group's other zones. It is given this long to begin.
+const RETRY_SECONDS: i64 = 30;
+/// A launch that has shown no instance after this long is stuck, as when a Spot request is never met.
+const LAUNCH_SECONDS: i64 = 600;
 
 /// AWS gives only prose. The first of these that the message has, in lower case, decides.
 ///
@@ -27,31 +32,55 @@ const PHRASES: [(&str, ErrorKind); 15] = [
 ];
 
 /// Why the group gave up on an instance that it was asked for at `since`, if it has.
-pub fn failure(activities: &[Activity], since: Timestamp) -> Option<ProviderError> {
-    if is_launching(activities) {
+pub fn failure(activities: &[Activity], asg: &Asg, since: Timestamp, now: Timestamp) -> Option<ProviderError> {
+    if is_launching(activities, asg, now) {
         return None;
     }
-    let failed = launches(activities).filter(|launch| has_failed(launch));
     // Some start times are whole seconds.
-    let latest = failed
-        .filter(|launch| launch.start_time.as_second() >= since.as_second())
-        .max_by_key(|launch| launch.start_time)?;
+    let second = |launch: &Activity| launch.start_time.as_second();
+    let last_success = launches(activities).filter(|launch| !has_failed(launch)).map(second).max();
+    let from = since.as_second().max(last_success.unwrap_or(i64::MIN));
+    let failed: Vec<_> = launches(activities).filter(|launch| has_failed(launch) && second(launch) >= from).collect();
+    let latest = failed.iter().max_by_key(|launch| launch.start_time)?;
+    let has_other_zones = asg.availability_zones.len() > 1;
+    if has_other_zones && failed.iter().all(|launch| now.as_second() - second(launch) < RETRY_SECONDS) {
+        return None;
+    }
     let message = latest.status_message.to_lowercase();
     let kind =
         PHRASES.iter().find(|(phrase, _)| message.contains(phrase)).map_or(ErrorKind::OutOfStock, |(_, kind)| *kind);
+    // AWS picks the zone, so an order for another of the group's offerings would be this same order again.
+    let kind = if has_other_zones && kind != ErrorKind::Quota { ErrorKind::GroupQuota } else { kind };
     Some(ProviderError::new(kind, &latest.status_message))
 }
 
-/// Whether an instance is on its way that has no ID yet, and so is not listed.
-pub fn is_launching(activities: &[Activity]) -> bool {
-    let is_open = |launch: &Activity| !has_failed(launch) && launch.status_code != "Successful";
-    launches(activities).any(|launch| is_open(launch) && !launch.description.contains(": i-"))
+/// Whether an instance is on its way that the group does not list yet, be it for lack of an ID or because of lag.
+pub fn is_launching(activities: &[Activity], asg: &Asg, now: Timestamp) -> bool {
+    let is_recent = |launch: &Activity| now.as_second() - launch.start_time.as_second() < LAUNCH_SECONDS;
+    let is_unlisted = |launch: &Activity| match instance_of(launch) {
+        Some(id) => !asg.lists(id) && !has_left(activities, id),
+        None => launch.status_code != "Successful",
+    };
+    launches(activities).any(|launch| !has_failed(launch) && is_recent(launch) && is_unlisted(launch))
+}
+
+/// Whether the latest that has happened to this instance is something other than its launch.
+pub fn has_left(activities: &[Activity], id: &str) -> bool {
+    let own = activities.iter().filter(|activity| instance_of(activity) == Some(id) && !has_failed(activity));
+    own.max_by_key(|activity| (activity.start_time, !is_launch(activity))).is_some_and(|latest| !is_launch(latest))
+}
+
+/// Descriptions end with it, as in `Launching a new EC2 instance: i-0123`.
+fn instance_of(activity: &Activity) -> Option<&str> {
+    activity.description.split([' ', '.', ',']).find(|word| word.starts_with("i-"))
 }
 
 fn launches(activities: &[Activity]) -> impl Iterator<Item = &Activity> {
-    let is_launch =
-        |text: &str| (text.starts_with("Launching") || text.starts_with("Placing")) && !text.contains("into warm pool");
-    activities.iter().filter(move |activity| is_launch(&activity.description))
+    activities.iter().filter(|activity| is_launch(activity))
+}
+
+fn is_launch(Activity { description: text, .. }: &Activity) -> bool {
+    (text.starts_with("Launching") || text.starts_with("Placing")) && !text.contains("into warm pool")
 }
 
 fn has_failed(activity: &Activity) -> bool {
@@ -61,6 +90,7 @@ fn has_failed(activity: &Activity) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::autoscaling::Member;
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -69,6 +99,12 @@ mod tests {
     fn launch(status: &str, message: &str) -> Activity {
         let description = "Launching a new EC2 instance.".into();
         Activity { description, start_time: at(100), status_code: status.into(), status_message: message.into() }
+    }
+
+    /// Of a group in one zone that lists the instance `i-1`.
+    fn failure(activities: &[Activity], since: Timestamp) -> Option<ProviderError> {
+        let instances = vec![Member { instance_id: "i-1".into(), ..Member::default() }].into();
+        super::failure(activities, &Asg { instances, ..Asg::default() }, since, at(102))
     }
 
     #[test]

@@ -19,13 +19,13 @@ pub async fn all(api: &Api, settings: &Settings) -> Result<Vec<Asg>, ProviderErr
         asg.check_readable().inspect_err(|error| tracing::warn!("{error}, so it and its nodes are left alone")).is_ok()
     };
     let ours = found.into_iter().filter(|asg| is_ours(asg, settings)).filter(is_readable);
-    Ok(ours.map(|asg| (asg.name.clone(), asg)).collect::<BTreeMap<_, _>>().into_values().collect())
+    Ok(ours.map(|asg| (asg.name.clone(), asg.in_instances())).collect::<BTreeMap<_, _>>().into_values().collect())
 }
 
 /// The group as it is now, unless it is gone or no longer ours.
 pub async fn one(api: &Api, settings: &Settings, name: &str) -> Result<Option<Asg>, ProviderError> {
     let found = api.groups_named(&[name]).await?.into_iter().find(|asg| asg.name == name && is_ours(asg, settings));
-    found.map(|asg| asg.check_readable().map(|()| asg)).transpose()
+    found.map(|asg| asg.check_readable().map(|()| asg.in_instances())).transpose()
 }
 
 fn is_ours(asg: &Asg, settings: &Settings) -> bool {

@@ -13,8 +13,13 @@
 
 mod activity;
 mod api;
+mod built_in;
+mod catalogue;
+mod changes;
 mod cluster_autoscaler;
+mod details;
 mod discovery;
+mod fleet;
 mod group;
 mod machine;
 mod members;

@@ -1,4 +1,4 @@
-//! What an instance type gives to pods, under EKS's pod limits and reservations.
+//! What an instance type gives to pods.
 
 use std::collections::BTreeMap;
 
@@ -84,18 +84,20 @@ impl Machine {
         }
     }
 
-    /// The Node's resources, and its operating system and architecture labels.
-    pub fn template(self, max_pods: Option<u32>, disk_gibibytes: u32) -> NodeTemplate {
+    /// The Node's resources, and its operating system and architecture labels. The pod limit and the reservations are
+    /// those of EKS's images, or else kubelet's defaults.
+    pub fn template(self, is_eks: bool, max_pods: Option<u32>, disk_gibibytes: u32) -> NodeTemplate {
         let managed_cap = if self.cores < 30 { 110 } else { 250 };
-        let pods = i64::from(max_pods.unwrap_or(self.pods.min(managed_cap)));
+        let pods = i64::from(max_pods.unwrap_or(if is_eks { self.pods.min(managed_cap) } else { 110 }));
+        let reserved = |amount: i64| if is_eks { amount } else { 0 };
         let millicores = i64::from(self.cores) * 1000;
         let memory = i64::from(self.mebibytes) * VISIBLE_PERMILLE / 1000 * MEBIBYTE;
         let disk = i64::from(disk_gibibytes) * GIBIBYTE;
         let mut resources = vec![
-            ("cpu", millicores, reserved_millicores(self.cores)),
+            ("cpu", millicores, reserved(reserved_millicores(self.cores))),
             // Kubelet's reservation, then its eviction threshold.
-            ("memory", memory, (255 + 11 * pods + 100) * MEBIBYTE),
-            ("ephemeral-storage", disk, GIBIBYTE + disk / 10),
+            ("memory", memory, (reserved(255 + 11 * pods) + 100) * MEBIBYTE),
+            ("ephemeral-storage", disk, reserved(GIBIBYTE) + disk / 10),
             ("pods", pods, 0),
         ];
         resources.extend((self.gpus > 0).then_some(("nvidia.com/gpu", self.gpus.into(), 0)));
@@ -127,7 +129,7 @@ mod tests {
             [(1, 4, 940, 4), (2, 29, 1930, 29), (16, 234, 15890, 110), (48, 737, 47810, 250)]
         {
             let machine = Machine { architecture: None, cores, mebibytes: 8192, gpus: 0, pods: addresses, volumes: 1 };
-            let allocatable = machine.template(None, 20).allocatable;
+            let allocatable = machine.template(true, None, 20).allocatable;
             assert_eq!((allocatable["cpu"].millis(), allocatable["pods"].units()), (millicores, pods));
         }
     }

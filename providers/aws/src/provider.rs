@@ -1,33 +1,25 @@
-//! The [`Provider`]: reading groups' sizes and changing them.
+//! The [`Provider`].
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
 use tidewater_provider::{
-    Amount, ErrorKind, Group, Instance, InstanceState, Inventory, NodeMatch, Order, Placeholders, Provider,
-    ProviderError, async_trait,
+    Amount, Group, Instance, InstanceState, Inventory, NodeMatch, Order, Provider, ProviderError, Timestamp,
+    async_trait,
 };
 use tokio::sync::Mutex;
 
-use crate::api::Api;
-use crate::api::autoscaling::Asg;
-use crate::group::{Catalogue, Kind};
-use crate::members::Details;
-use crate::{Settings, SettingsError, activity, discovery, group, members};
-
-/// Keeps well inside the bursts that AWS allows an account.
-const GROUPS_AT_ONCE: usize = 4;
+use crate::catalogue::Catalogue;
+use crate::details::Details;
+use crate::fleet::Fleet;
+use crate::{Settings, SettingsError, group};
 
 /// The Auto Scaling groups of one account in one region.
 pub struct Aws {
-    settings: Settings,
-    api: Api,
+    fleet: Fleet,
     catalogue: Catalogue,
     details: Details,
-    placeholders: Placeholders,
-    /// What each group launched when it was last described.
-    kinds: Mutex<BTreeMap<String, Kind>>,
+    /// By group, what could not be read when it was last described.
+    gaps: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 impl Aws {
@@ -35,142 +27,101 @@ impl Aws {
     pub fn new(settings: Settings) -> Result<Self, SettingsError> {
         settings.validate()?;
         Ok(Self {
-            api: Api::new(settings.clone()),
-            settings,
+            fleet: Fleet::new(settings),
             catalogue: Catalogue::default(),
             details: Details::default(),
-            placeholders: Placeholders::default(),
-            kinds: Mutex::default(),
+            gaps: Mutex::default(),
         })
     }
 
-    /// The group's instances, with placeholders up to `size`. New ones are of `offering`, or else in the first zone.
-    async fn instances(&self, asg: &Asg, size: u32, offering: Option<&str>) -> Result<Vec<Instance>, ProviderError> {
-        let kind = self.kinds.lock().await.get(&asg.name).cloned().unwrap_or_default();
-        let mut instances = members::made(asg, &kind, &self.settings);
-        if asg.counts_instances() {
-            let first = kind.offering_id(&asg.name, asg.availability_zones.first().map_or("", String::as_str));
-            self.placeholders.fill(&asg.name, offering.unwrap_or(&first), size, &mut instances)?;
+    /// What works less well than it could, each with what is lost. It only reads.
+    pub async fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.gaps_of_account().await;
+        if self.groups().await.is_ok() {
+            let gaps = self.gaps.lock().await;
+            warnings.extend(gaps.iter().flat_map(|(group, own)| own.iter().map(move |gap| format!("{group}: {gap}"))));
         }
-        Ok(instances)
+        warnings
     }
 
-    /// A group fails in the background, and says so only in its activities.
-    async fn mark_failures(&self, group: &str, instances: &mut [Instance]) -> Result<(), ProviderError> {
-        let waiting: Vec<_> =
-            instances.iter_mut().filter(|instance| instance.state == InstanceState::Placeholder).collect();
-        if waiting.is_empty() {
-            return Ok(());
+    /// Logs each group's gaps when their number changes. Their words may differ each time, with a request's ID.
+    async fn note_gaps(&self, gaps: BTreeMap<String, Vec<String>>) {
+        let mut earlier = self.gaps.lock().await;
+        for (group, own) in gaps.iter().filter(|(group, own)| earlier.get(*group).map(Vec::len) != Some(own.len())) {
+            own.iter().for_each(|gap| tracing::warn!("{group}: {gap}"));
         }
-        let activities = match self.api.recent_activities(group).await {
-            // Its places then fail at the end of their provision time, and the other groups are still listed.
-            Err(error) if error.kind == ErrorKind::Misconfigured => {
-                tracing::debug!(group, "cannot tell whether its launches fail: {error}");
-                return Ok(());
-            }
-            activities => activities?,
-        };
-        for placeholder in waiting {
-            if let Some(error) = placeholder.created.and_then(|since| activity::failure(&activities, since)) {
-                placeholder.state = InstanceState::Failed(error);
-            }
-        }
-        Ok(())
+        *earlier = gaps;
     }
 
-    /// Lowers the size by one, but only while that cannot make AWS pick an instance of its own to terminate.
-    async fn withdraw(&self, placeholder: &Instance) -> Result<(), ProviderError> {
-        let group = &placeholder.group;
-        if activity::is_launching(&self.api.recent_activities(group).await?) {
-            let message = format!("{group} is launching an instance, so its size cannot be lowered yet");
-            return Err(ProviderError::rate_limited(message, Some(Duration::from_secs(5))));
+    /// Tries the optional calls that describing the groups does not make.
+    async fn gaps_of_account(&self) -> Vec<String> {
+        let (api, groups) = (&self.fleet.api, self.fleet.groups().await.unwrap_or_default());
+        let mut gaps = Vec::new();
+        if let Some(asg) = groups.first()
+            && let Err(error) = api.recent_activities(&asg.name).await
+        {
+            gaps.push(format!(
+                "a failed launch is noticed only when its provision time is over, and an order is withdrawn without a \
+                 look at launches under way, since {error}"
+            ));
         }
-        let Some(asg) = discovery::one(&self.api, &self.settings, group).await? else { return Ok(()) };
-        let is_owed =
-            self.instances(&asg, asg.desired_capacity, None).await?.iter().any(|each| each.id == placeholder.id);
-        if is_owed && asg.desired_capacity > asg.min_size {
-            self.api.set_desired_capacity(group, asg.desired_capacity - 1).await?;
+        // No instance has this ID, so the call is tried even where there is none yet.
+        if let Err(error) = api.instances(&["i-00000000000000000"]).await {
+            gaps.push(format!("a Node without an aws:// provider ID is not scaled down, since {error}"));
         }
-        self.placeholders.forget(placeholder);
-        Ok(())
+        gaps
     }
 }
 
 #[async_trait]
 impl Provider for Aws {
     async fn groups(&self) -> Result<Vec<Group>, ProviderError> {
-        let (mut groups, mut kinds) = (Vec::new(), BTreeMap::new());
-        for batch in discovery::all(&self.api, &self.settings).await?.chunks(GROUPS_AT_ONCE) {
-            let describing: Vec<_> =
-                batch.iter().map(|asg| self.catalogue.describe(&self.api, &self.settings, asg)).collect();
-            for (group, kind) in try_join_all(describing).await? {
-                kinds.insert(group.name.clone(), kind);
-                groups.push(group);
-            }
+        let Fleet { api, settings, .. } = &self.fleet;
+        let (listed, region) = (self.fleet.groups().await?, api.region().await?);
+        let (mut groups, mut kinds, mut gaps) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for (asg, facts) in listed.iter().zip(self.catalogue.read(api, &listed).await) {
+            let description = group::describe(asg, facts, region, settings);
+            kinds.insert(asg.name.clone(), description.kind);
+            gaps.insert(asg.name.clone(), description.gaps);
+            groups.push(description.group);
         }
-        let region = self.api.region().await?;
-        let absent = self.settings.groups.iter().filter(|named| !kinds.contains_key(&named.name));
+        let absent = settings.groups.iter().filter(|named| !kinds.contains_key(&named.name));
         groups.extend(absent.map(|named| group::missing(&named.name, region)));
-        *self.kinds.lock().await = kinds;
+        self.fleet.set_kinds(kinds);
+        self.note_gaps(gaps).await;
         Ok(groups)
     }
 
     async fn inventory(&self) -> Result<Inventory, ProviderError> {
+        let (began, groups) = (Timestamp::now(), self.fleet.groups().await?);
         let mut all = Vec::new();
-        for asg in discovery::all(&self.api, &self.settings).await? {
-            let mut instances = self.instances(&asg, asg.desired_capacity, None).await?;
-            self.mark_failures(&asg.name, &mut instances).await?;
-            all.append(&mut instances);
+        for asg in &groups {
+            all.extend(self.fleet.inventory(asg).await?);
         }
-        self.details.complete(&self.api, &mut all).await?;
+        self.details.complete(&self.fleet.api, &groups, began, &mut all).await;
         Ok(all.into())
     }
 
     async fn launch(&self, order: &Order) -> Result<Vec<Instance>, ProviderError> {
         let group = &order.group;
-        let Some(asg) = discovery::one(&self.api, &self.settings, group).await? else {
+        let Some(asg) = self.fleet.group(group).await? else {
             return Err(ProviderError::misconfigured(format!("there is no Auto Scaling group {group} that is ours")));
         };
         let (Amount::UpTo(size), true) = (&order.amount, asg.counts_instances()) else {
             return Err(ProviderError::misconfigured(format!("{group} cannot grow by {:?}", order.amount)));
         };
         let size = asg.max_size.min(*size);
-        if size <= asg.desired_capacity {
-            return Ok(Vec::new());
-        }
-        let before = self.instances(&asg, asg.desired_capacity, None).await?;
-        self.api.set_desired_capacity(group, size).await?;
-        let mut added = self.instances(&asg, size, Some(&order.offering)).await?;
-        let earlier: BTreeSet<_> = before.iter().map(|instance| &instance.id).collect();
-        added.retain(|instance| !earlier.contains(&instance.id));
-        Ok(added)
+        if size <= asg.desired_capacity { Ok(Vec::new()) } else { self.fleet.grow(&asg, size, &order.offering).await }
     }
 
     async fn terminate(&self, instance: &Instance) -> Result<(), ProviderError> {
-        if matches!(instance.state, InstanceState::Placeholder | InstanceState::Failed(_)) {
-            return self.withdraw(instance).await;
-        }
-        let Some(asg) = discovery::one(&self.api, &self.settings, &instance.group).await? else { return Ok(()) };
-        let counted: Vec<_> = asg.instances.iter().filter(|member| members::counts(member)).collect();
-        if !counted.iter().any(|member| member.instance_id == instance.id) {
-            return Ok(());
-        }
-        // At its minimum a group refuses to shrink, and one that has a surplus would terminate a second instance.
-        let lower_size = asg.desired_capacity > asg.min_size && counted.len() <= asg.desired_capacity as usize;
-        match self.api.terminate_instance(&instance.id, lower_size).await {
-            Err(error) if error.kind == ErrorKind::Misconfigured && error.message.contains("Id not found") => Ok(()),
-            outcome => outcome,
+        match instance.state {
+            InstanceState::Placeholder | InstanceState::Failed(_) => self.fleet.withdraw(instance).await,
+            _ => self.fleet.terminate(instance).await,
         }
     }
 
     fn identify(&self, provider_id: &str) -> NodeMatch {
-        match provider_id.split_once("://") {
-            Some(("aws", path)) => NodeMatch::Instance(path.rsplit('/').take(1).collect()),
-            Some(("k3s" | "rke2", _)) | None => {
-                self.details.need_host_names();
-                NodeMatch::ByName
-            }
-            Some(_) => NodeMatch::Foreign,
-        }
+        self.details.identify(provider_id)
     }
 }

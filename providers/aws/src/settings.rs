@@ -79,7 +79,7 @@ pub struct NamedGroup {
 }
 
 /// An AWS service that the provider calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Service {
     /// Groups, their sizes and their activities.

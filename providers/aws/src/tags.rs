@@ -6,7 +6,7 @@ use crate::api::eks::{self, Nodegroup};
 
 const PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/";
 
-/// Applies one tag, if it is a `node-template` tag. A malformed one is an error: without it the template is wrong.
+/// Applies one tag, if it is a `node-template` tag. A malformed one changes nothing, and is named in the error.
 pub fn apply(key: &str, value: &str, template: &mut NodeTemplate, options: &mut GroupOptions) -> Result<(), String> {
     let outcome = match key.strip_prefix(PREFIX).and_then(|rest| rest.split_once('/')) {
         Some((_, "")) => Err("the key ends before the name".to_owned()),
@@ -22,8 +22,11 @@ pub fn apply(key: &str, value: &str, template: &mut NodeTemplate, options: &mut 
     outcome.map_err(|problem| format!("tag {key}: {problem}"))
 }
 
+pub fn is_resource(key: &str) -> bool {
+    key.strip_prefix(PREFIX).is_some_and(|rest| rest.starts_with("resources/"))
+}
+
 pub fn apply_nodegroup(nodegroup: &Nodegroup, template: &mut NodeTemplate) {
-    set_label(template, "eks.amazonaws.com/nodegroup", &nodegroup.nodegroup_name);
     if let Some(capacity_type) = &nodegroup.capacity_type {
         set_label(template, "eks.amazonaws.com/capacityType", capacity_type);
     }
@@ -48,9 +51,16 @@ fn set_label(template: &mut NodeTemplate, key: &str, value: &str) {
     }
 }
 
+/// Widely copied examples give the effect alone, or spell it as the EKS API does.
 fn parse_taint(key: &str, text: &str) -> Result<Taint, String> {
-    let (value, effect) = text.trim().rsplit_once(':').ok_or(format!("{text:?} is not value:Effect"))?;
-    Ok(Taint::new(key, value, effect.parse()?))
+    let (value, effect) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+    let effect = match effect {
+        "NO_SCHEDULE" => Effect::NoSchedule,
+        "NO_EXECUTE" => Effect::NoExecute,
+        "PREFER_NO_SCHEDULE" => Effect::PreferNoSchedule,
+        other => other.parse()?,
+    };
+    Ok(Taint::new(key, value, effect))
 }
 
 fn set_taint(template: &mut NodeTemplate, taint: Taint) {
@@ -96,9 +106,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_malformed_tag_is_named_and_not_skipped() {
+    fn a_malformed_tag_is_named() {
         for (name, value) in [
-            ("taint/gpu", "NoSchedule"),
+            ("taint/gpu", "true"),
             ("taint/gpu", "true:noschedule"),
             ("resources/ephemeral-storage", "100GB"),
             ("resources/pods", "-1"),

@@ -10,7 +10,7 @@ use crate::Service;
 
 const NAMES_A_CALL: usize = 100;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Asg {
     #[serde(default, rename = "AutoScalingGroupName")]
@@ -53,6 +53,7 @@ pub struct Member {
     pub instance_type: String,
     pub availability_zone: String,
     pub lifecycle_state: String,
+    pub weighted_capacity: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -160,11 +161,36 @@ impl Asg {
         self.mixed_instances_policy.as_ref().map_or(&[], |policy| &policy.launch_template.overrides)
     }
 
-    /// Whether its sizes count instances, and not weights, cores or memory.
+    /// The EKS cluster and the name of its managed node group, if it has one.
+    pub fn nodegroup(&self) -> Option<(&str, &str)> {
+        self.tag("eks:cluster-name").zip(self.tag("eks:nodegroup-name"))
+    }
+
+    pub fn lists(&self, id: &str) -> bool {
+        self.instances.iter().any(|member| member.instance_id == id)
+    }
+
+    /// How many of AWS's units each instance counts for, if that is the same for all, present and to come.
+    pub fn weight(&self) -> Option<u32> {
+        let parse = |text: &Option<String>| text.as_ref().and_then(|text| text.parse::<u32>().ok());
+        let mut weights = self.overrides().iter().map(|each| parse(&each.weighted_capacity).unwrap_or(1));
+        let first = weights.next().unwrap_or(1);
+        let of_members = self.instances.iter().filter_map(|member| parse(&member.weighted_capacity));
+        let counts_units = matches!(self.desired_capacity_type.as_deref(), None | Some("" | "units"));
+        (counts_units && first > 0 && weights.chain(of_members).all(|weight| weight == first)).then_some(first)
+    }
+
+    /// Whether its sizes can be told in instances.
     pub fn counts_instances(&self) -> bool {
-        let mut weights = self.overrides().iter().filter_map(|each| each.weighted_capacity.as_deref());
-        weights.all(|weight| matches!(weight, "" | "1"))
-            && matches!(self.desired_capacity_type.as_deref(), None | Some("" | "units"))
+        self.weight().is_some()
+    }
+
+    /// The group with its sizes in instances. AWS launches until a size is reached or passed.
+    pub fn in_instances(self) -> Self {
+        let weight = self.weight().unwrap_or(1);
+        let min_size = self.min_size.div_ceil(weight);
+        let max_size = min_size.max(self.max_size / weight);
+        Self { min_size, max_size, desired_capacity: self.desired_capacity.div_ceil(weight), ..self }
     }
 }
 

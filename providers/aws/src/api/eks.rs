@@ -9,10 +9,9 @@ use super::{Api, Call, Content};
 use crate::Service;
 
 /// A managed node group. Any field may be null.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Nodegroup {
-    pub nodegroup_name: String,
     pub capacity_type: Option<String>,
     pub ami_type: Option<String>,
     pub disk_size: Option<u32>,
@@ -21,7 +20,7 @@ pub struct Nodegroup {
     pub tags: Option<BTreeMap<String, String>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Taint {
     pub key: String,
     pub value: Option<String>,

@@ -4,12 +4,14 @@ pub mod autoscaling;
 pub mod ec2;
 pub mod eks;
 mod failure;
+mod outages;
 mod session;
 
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use failure::Failure;
+use outages::Outages;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use session::Session;
@@ -43,6 +45,18 @@ pub struct List<T> {
 impl<T> Default for List<T> {
     fn default() -> Self {
         Self { items: Vec::new() }
+    }
+}
+
+impl<T> From<Vec<T>> for List<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self { items }
+    }
+}
+
+impl<T> std::ops::DerefMut for List<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.items
     }
 }
 
@@ -88,11 +102,12 @@ pub struct Api {
     settings: Settings,
     /// Made on first use, because finding the region may take a request.
     session: OnceCell<Session>,
+    outages: Outages,
 }
 
 impl Api {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, session: OnceCell::new() }
+        Self { settings, session: OnceCell::new(), outages: Outages::default() }
     }
 
     pub async fn region(&self) -> Result<&str, ProviderError> {
@@ -109,7 +124,9 @@ impl Api {
         let session = self.session().await?;
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_jitter();
         let attempt = || async { session.send(call).await.map_err(|failure: Failure| failure.into_error(call)) };
-        attempt.retry(backoff).when(|error| error.kind == ErrorKind::RateLimited && error.retry_after.is_none()).await
+        let sending =
+            attempt.retry(backoff).when(|error| error.kind == ErrorKind::RateLimited && error.retry_after.is_none());
+        if call.service == Service::AutoScaling { sending.await } else { self.outages.guard(call, sending).await }
     }
 
     async fn query<T: DeserializeOwned>(

@@ -47,6 +47,7 @@ async fn it_conforms_with_checked_signatures_and_only_the_documented_permissions
 
     let provider = with_secret(texts(&key, "SecretAccessKey").remove(0));
     conformance::run(&provider, |instance| format!("aws:///{ZONE}/{}", instance.id)).await.unwrap();
+    assert_eq!(provider.warnings().await, [""; 0]);
     provider.launch(&up_to(1, &group(&provider, "workers").await)).await.unwrap();
     let Instance { name, offering, created, .. } = instances(&provider).await.remove(0);
     assert!(name.starts_with("ip-") && created.is_some(), "{name} was made at {created:?}");
@@ -104,9 +105,10 @@ async fn templates_come_from_launch_settings_types_and_tags() {
     a_launch_configuration(&moto, &provider).await;
     a_managed_node_group(&moto, &provider).await;
 
-    moto.group("malformed", &[(&template_tag("taint/gpu"), "NoSchedule"), (&template_tag("resources/memory"), "8GB")]);
-    let [problem] = &provider.check().await[..] else { panic!("only the malformed group is disabled") };
-    assert!(problem.contains("taint/gpu") && problem.contains("resources/memory"), "{problem}");
+    moto.group("malformed", &[(&template_tag("taint/gpu"), "true"), (&template_tag("resources/memory"), "8GB")]);
+    assert_eq!(provider.check().await, [""; 0]);
+    let [taint, memory] = &provider.warnings().await[..] else { panic!("only the malformed tags are skipped") };
+    assert!(taint.contains("taint/gpu") && memory.contains("resources/memory"), "{taint}; {memory}");
 }
 
 async fn a_launch_template_with_tags(moto: &Moto, provider: &Aws) {
@@ -117,7 +119,8 @@ async fn a_launch_template_with_tags(moto: &Moto, provider: &Aws) {
         "autoscaling-options/scaledownunneededtime",
     ];
     let keys = keys.map(template_tag);
-    let tags: Vec<_> = keys.iter().map(String::as_str).zip(["a", "batch:NoSchedule", "2", "90s"]).collect();
+    let mut tags: Vec<_> = keys.iter().map(String::as_str).zip(["a", "batch:NoSchedule", "2", "90s"]).collect();
+    tags.push(("alpha.eksctl.io/nodegroup-name", "tagged"));
     moto.group("tagged", &tags);
     assert_eq!(group(provider, "tagged").await.options.unneeded_time, Some(Duration::from_secs(90)));
 
@@ -147,9 +150,9 @@ async fn a_mixed_policy_in_two_zones(moto: &Moto, provider: &Aws) {
     let ids: Vec<_> = offerings.iter().map(|offering| offering.id.as_str()).collect();
     assert_eq!(ids, ["m5.xlarge+c5.large/spot/us-east-1a", "m5.xlarge+c5.large/spot/us-east-1b"]);
     let (template, price) = (&offerings[1].template, offerings[1].price.as_ref().unwrap());
-    assert_eq!((template.capacity["cpu"].units(), template.capacity["pods"].units(), price.hourly), (2, 29, 0.192));
+    assert_eq!((template.capacity["cpu"].units(), template.capacity["pods"].units(), price.hourly), (2, 110, 0.192));
     assert_eq!(template.labels["topology.kubernetes.io/zone"], "us-east-1b");
-    assert_eq!(template.labels.get("node.kubernetes.io/instance-type"), None);
+    assert_eq!(template.labels["node.kubernetes.io/instance-type"], "m5.xlarge");
 }
 
 async fn instance_requirements(moto: &Moto, provider: &Aws) {
