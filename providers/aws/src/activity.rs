@@ -103,7 +103,7 @@ mod tests {
 
     /// Of a group in one zone that lists the instance `i-1`.
     fn failure(activities: &[Activity], since: Timestamp) -> Option<ProviderError> {
-        let instances = vec![Member { instance_id: "i-1".into(), ..Member::default() }].into();
+        let instances = vec![Member { instance_id: "i-1".into(), ..Member::default() }];
         super::failure(activities, &Asg { instances, ..Asg::default() }, since, at(102))
     }
 

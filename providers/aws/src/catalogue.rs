@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use crate::api::Api;
 use crate::api::autoscaling::{Asg, TemplateRef};
-use crate::api::ec2::{LaunchTemplate, MarketOptions};
+use crate::api::ec2::LaunchTemplate;
 use crate::api::eks::Nodegroup;
 use crate::built_in;
 use crate::machine::{self, Machine};
@@ -106,7 +106,7 @@ impl Catalogue {
             let types = asg.instances.iter().map(|member| member.instance_type.clone());
             file.seen_types = types.filter(|name| !name.is_empty()).collect();
         }
-        facts.types = match asg.overrides() {
+        facts.types = match &asg.overrides[..] {
             [] if has_launch => facts.launch.instance_type.iter().cloned().collect(),
             [] => file.seen_types.iter().cloned().collect(),
             overrides => overrides.iter().filter_map(|each| each.instance_type.clone()).collect(),
@@ -162,7 +162,7 @@ async fn machine_of_requirements(api: &Api, asg: &Asg, file: &mut File, facts: &
             Err(error) => facts.lacks("its architecture is known only from its tags and its nodes", &error),
         }
     }
-    let overriding: Vec<_> = asg.overrides().iter().flat_map(|each| &each.instance_requirements).collect();
+    let overriding: Vec<_> = asg.overrides.iter().flat_map(|each| &each.instance_requirements).collect();
     let requirements =
         if overriding.is_empty() { Vec::from_iter(&facts.launch.instance_requirements) } else { overriding };
     requirements.into_iter().map(|each| Machine::of_requirements(each, architecture)).reduce(Machine::least)
@@ -207,9 +207,7 @@ impl<Question: PartialEq, Value: Clone> Answer<Question, Value> {
 
 impl Source {
     fn of(asg: &Asg) -> Option<Self> {
-        let policy = asg.mixed_instances_policy.as_ref();
-        let mixed = policy.and_then(|policy| policy.launch_template.launch_template_specification.clone());
-        let template = mixed.or_else(|| asg.launch_template.clone()).map(Self::Template);
+        let template = asg.launch_template.clone().map(Self::Template);
         template.or_else(|| asg.launch_configuration_name.clone().map(Self::Configuration))
     }
 
@@ -220,18 +218,9 @@ impl Source {
 
     /// The launch template, or the launch configuration in the same form.
     async fn read(&self, api: &Api) -> Result<LaunchTemplate, ProviderError> {
-        let name = match self {
-            Self::Template(reference) => return api.launch_template(reference).await,
-            Self::Configuration(name) => name,
-        };
-        let configuration = api.launch_configuration(name).await?;
-        let market_type = if configuration.spot_price.is_empty() { "" } else { "spot" }.to_owned();
-        Ok(LaunchTemplate {
-            revision: name.clone(),
-            instance_type: Some(configuration.instance_type),
-            block_device_mapping_set: configuration.block_device_mappings,
-            instance_market_options: MarketOptions { market_type },
-            ..LaunchTemplate::default()
-        })
+        match self {
+            Self::Template(reference) => api.launch_template(reference).await,
+            Self::Configuration(name) => api.launch_configuration(name).await,
+        }
     }
 }

@@ -122,9 +122,8 @@ pub fn price(settings: &Settings, group: &str, types: &[String]) -> Option<Price
 
 /// Whether any of its instances may be Spot instances.
 fn buys_spot(asg: &Asg, launch: &LaunchTemplate) -> bool {
-    let policy = asg.mixed_instances_policy.as_ref();
-    let on_demand = policy.and_then(|policy| policy.instances_distribution.on_demand_percentage_above_base_capacity);
-    on_demand.is_some_and(|percent| percent < 100) || launch.instance_market_options.market_type == "spot"
+    asg.on_demand_percentage.is_some_and(|percent| percent < 100)
+        || launch.instance_market_options.market_type == "spot"
 }
 
 /// Which of several volumes kubelet uses depends on the image, so only a sole one counts.
@@ -158,10 +157,10 @@ fn placed(mut template: NodeTemplate, region: &str, zone: &str, settings: &Setti
 fn obstacle(asg: &Asg) -> Option<&'static str> {
     if !asg.counts_instances() {
         Some("its instances differ in weight, so its size does not count them")
-    } else if asg.suspended_processes.iter().any(|process| process.process_name == "Launch") {
+    } else if asg.is_launch_suspended {
         Some("its Launch process is suspended")
     } else {
-        asg.status.as_ref().filter(|status| !status.is_empty()).map(|_| "it is being deleted")
+        asg.is_being_deleted.then_some("it is being deleted")
     }
 }
 

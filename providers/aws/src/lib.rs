@@ -1,7 +1,7 @@
 //! Tidewater's provider for AWS Auto Scaling groups.
 //!
-//! It signs the few Auto Scaling, EC2 and EKS requests that it needs itself, since those services' SDK crates take
-//! many minutes to build. Credentials and the region come from the SDK's own chains.
+//! Auto Scaling is called through its SDK crate. Those of the other services take many minutes to build, so their few
+//! requests are written here, and the SDK's runtime signs, sends and retries them.
 //!
 //! ```
 //! use tidewater_aws::{Aws, Settings};

@@ -1,6 +1,7 @@
 //! The provider's settings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub struct Settings {
     pub endpoint: Option<String>,
     /// URLs for single services. The first that applies is used.
     pub service_endpoints: Vec<ServiceEndpoint>,
+    /// A PEM file of the only certificate authorities to trust. Without it, `AWS_CA_BUNDLE`, or else the system's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_bundle: Option<PathBuf>,
     /// The price of an hour, by group name or else by instance type.
     pub prices: BTreeMap<String, f64>,
     /// The currency of those prices.
@@ -56,6 +60,7 @@ impl Default for Settings {
             secret_access_key: None,
             endpoint: None,
             service_endpoints: Vec::new(),
+            ca_bundle: None,
             prices: BTreeMap::new(),
             currency: "USD".to_owned(),
             max_pods: None,
@@ -164,7 +169,7 @@ impl Settings {
         self.region.as_deref().map_or(Ok(()), check_region)?;
         let by_service = self.service_endpoints.iter().map(|each| (each.service.name(), &each.url));
         for (service, url) in self.endpoint.iter().map(|url| ("AWS", url)).chain(by_service) {
-            if !reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            if !url.parse::<http::Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
                 return Err(format!("the {service} endpoint must be a URL that begins with https:// or http://"));
             }
         }

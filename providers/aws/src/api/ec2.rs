@@ -1,14 +1,26 @@
-//! The EC2 API. Types that Auto Scaling shares have its capitalised names as aliases.
+//! The EC2 API.
 
+use aws_smithy_http::query::fmt_string;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tidewater_provider::{ProviderError, Timestamp};
 
 use super::autoscaling::TemplateRef;
-use super::{Api, List, Parameters, numbered, parameters};
+use super::{Api, Call, Content, List};
 use crate::Service;
 
 const VALUES_A_CALL: usize = 100;
+
+type Parameters = Vec<(String, String)>;
+
+fn parameters<const N: usize>(pairs: [(&str, &str); N]) -> Parameters {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+/// `prefix.1`, `prefix.2` and so on.
+fn numbered(prefix: &str, values: &[&str]) -> Parameters {
+    (1..).zip(values).map(|(number, value)| (format!("{prefix}.{number}"), value.to_string())).collect()
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,34 +44,28 @@ pub struct MarketOptions {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct BlockDevice {
-    #[serde(alias = "Ebs")]
     pub ebs: Option<Ebs>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Ebs {
-    #[serde(rename = "volumeSize", alias = "VolumeSize")]
+    #[serde(rename = "volumeSize")]
     pub gibibytes: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Requirements {
-    #[serde(alias = "VCpuCount")]
     pub v_cpu_count: Range,
-    #[serde(alias = "MemoryMiB")]
     pub memory_mi_b: Range,
-    #[serde(alias = "AcceleratorCount")]
     pub accelerator_count: Range,
-    #[serde(alias = "AcceleratorManufacturers")]
     pub accelerator_manufacturer_set: List<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Range {
-    #[serde(alias = "Min")]
     pub min: u32,
 }
 
@@ -210,6 +216,15 @@ impl Api {
         action: &'static str,
         filter: Parameters,
     ) -> Result<Vec<T>, ProviderError> {
-        self.query_all(Service::Ec2, action, filter, |page: Page<T>| (page.items, page.next_token)).await
+        let (call, filter) = (Call { service: Service::Ec2, action }, &filter);
+        call.every_page(|token| async move {
+            let mut all = [parameters([("Action", action), ("Version", "2016-11-15")]), filter.clone()].concat();
+            all.extend(token.map(|token| ("NextToken".to_owned(), token)));
+            let pairs: Vec<_> = all.iter().map(|(name, value)| format!("{name}={}", fmt_string(value))).collect();
+            let body = self.read(call, Content::Form(pairs.join("&"))).await?;
+            let page: Page<T> = quick_xml::de::from_reader(&body[..]).map_err(|_| call.unreadable())?;
+            Ok((page.items.items, page.next_token))
+        })
+        .await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use aws_smithy_http::label::{EncodingStrategy, fmt_string};
 use serde::Deserialize;
 use tidewater_provider::ProviderError;
 
@@ -42,9 +43,10 @@ struct Reply {
 
 impl Api {
     pub async fn nodegroup(&self, cluster: &str, name: &str) -> Result<Nodegroup, ProviderError> {
-        let content = Content::Path(&["clusters", cluster, "node-groups", name]);
-        let call = Call { service: Service::Eks, action: "DescribeNodegroup", content };
-        let reply: Reply = serde_json::from_str(&self.send(&call).await?).map_err(|_| call.unreadable())?;
+        let [cluster, name] = [cluster, name].map(|segment| fmt_string(segment, EncodingStrategy::Default));
+        let call = Call { service: Service::Eks, action: "DescribeNodegroup" };
+        let body = self.read(call, Content::Path(format!("/clusters/{cluster}/node-groups/{name}"))).await?;
+        let reply: Reply = serde_json::from_slice(&body).map_err(|_| call.unreadable())?;
         Ok(reply.nodegroup)
     }
 }

@@ -3,10 +3,10 @@
 use std::error::Error;
 use std::time::Duration;
 
-use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
-use reqwest::header::RETRY_AFTER;
-use reqwest::{Response, StatusCode};
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::ErrorMetadata;
 use serde::Deserialize;
 use tidewater_provider::{ErrorKind, ProviderError, parse_retry_after};
 
@@ -27,18 +27,8 @@ const PASSING_CODES: [&str; 11] = [
     "ExpiredTokenException",
 ];
 
-pub(super) enum Failure {
-    Credentials(CredentialsError),
-    Unsendable(String),
-    Transport(reqwest::Error),
-    Refused { status: StatusCode, code: String, message: String, retry_after: Option<Duration> },
-}
-
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        Self::Transport(error)
-    }
-}
+/// The answer to a bad signature quotes the request, with this header.
+const TOKEN_HEADER: &str = "x-amz-security-token";
 
 /// Auto Scaling's error is at the top, EC2's is inside `Errors`, and EKS sends JSON with the code in a header.
 #[derive(Default, Deserialize)]
@@ -51,60 +41,51 @@ struct Body {
     message: String,
 }
 
-impl Failure {
-    pub async fn refusal(response: Response, credentials: &Credentials) -> Self {
-        let status = response.status();
-        let header = response.headers().get("x-amzn-errortype").and_then(|value| value.to_str().ok());
-        let header = header.and_then(|value| value.split(':').next()).map(str::to_owned);
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
-        let text = response.text().await.unwrap_or_default();
-        let mut body: Body =
-            serde_json::from_str(&text).or_else(|_| quick_xml::de::from_str(&text)).unwrap_or_default();
-        while let Some(inner) = body.error {
-            body = *inner;
-        }
-        // The answer to a bad signature quotes the request.
-        let message = match credentials.session_token().filter(|token| !token.is_empty()) {
-            Some(token) => body.message.replace(token, "(hidden)"),
-            None => body.message,
-        };
-        let message = message.lines().next().unwrap_or_default().to_owned();
-        Self::Refused { status, code: header.unwrap_or(body.code), message, retry_after }
+/// The code and the message of a reply that is no success.
+pub(super) fn refusal(response: &HttpResponse) -> ErrorMetadata {
+    let text = String::from_utf8_lossy(response.body().bytes().unwrap_or_default());
+    let mut body: Body = serde_json::from_str(&text).or_else(|_| quick_xml::de::from_str(&text)).unwrap_or_default();
+    while let Some(inner) = body.error {
+        body = *inner;
     }
-
-    pub fn is_about_credentials(&self) -> bool {
-        matches!(self, Self::Refused { status, code, .. } if matches!(status.as_u16(), 401 | 403) || code.contains("Expired"))
-    }
-
-    pub fn into_error(self, call: &Call) -> ProviderError {
-        let in_doubt = if call.only_reads() { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown };
-        let retry_after = if let Self::Refused { retry_after, .. } = self { retry_after } else { None };
-        let (kind, cause) = match self {
-            Self::Credentials(error) => {
-                let lasting = matches!(
-                    error,
-                    CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_)
-                );
-                let kind = if lasting { ErrorKind::Misconfigured } else { ErrorKind::RateLimited };
-                (kind, format!("no credentials: {}", root_cause(&error)))
-            }
-            Self::Unsendable(cause) => (ErrorKind::Misconfigured, cause),
-            Self::Transport(error) if error.is_connect() => (ErrorKind::RateLimited, root_cause(&error)),
-            Self::Transport(error) => (in_doubt, root_cause(&error.without_url())),
-            Self::Refused { status, code, message, .. } => {
-                let kind = match code.as_str() {
-                    code if PASSING_CODES.contains(&code) || status.as_u16() == 429 => ErrorKind::RateLimited,
-                    "LimitExceeded" => ErrorKind::Quota,
-                    _ if status.is_server_error() => in_doubt,
-                    _ => ErrorKind::Misconfigured,
-                };
-                (kind, if code.is_empty() { format!("HTTP {status}") } else { format!("{code}: {message}") })
-            }
-        };
-        ProviderError { retry_after, ..ProviderError::new(kind, format!("{} failed: {cause}", call.name())) }
-    }
+    let header = response.headers().get("x-amzn-errortype").and_then(|value| value.split(':').next());
+    let line = body.message.lines().next().unwrap_or_default();
+    let message = match line.to_ascii_lowercase().find(TOKEN_HEADER) {
+        Some(at) => format!("{}{TOKEN_HEADER}:(hidden)", &line[..at]),
+        None => line.to_owned(),
+    };
+    ErrorMetadata::builder().code(header.unwrap_or(&body.code)).message(message).build()
 }
 
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+pub(super) fn retry_after(response: &HttpResponse) -> Option<Duration> {
+    parse_retry_after(response.headers().get("retry-after")?)
+}
+
+pub(super) fn explain<E: Error + 'static>(call: Call, error: &SdkError<E, HttpResponse>) -> ProviderError {
+    let causes = || std::iter::successors(Some(error as &dyn Error), |&cause| cause.source());
+    let root_cause = causes().last().map(ToString::to_string).unwrap_or_default();
+    let (kind, cause) = match (error.raw_response(), causes().find_map(|cause| cause.downcast_ref())) {
+        (Some(response), _) if response.status().is_success() => return call.unreadable(),
+        (Some(response), _) => refused(call, response),
+        (None, Some(CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_))) => {
+            (ErrorKind::Misconfigured, format!("no credentials: {root_cause}"))
+        }
+        (None, Some(_)) => (ErrorKind::RateLimited, format!("no credentials: {root_cause}")),
+        (None, None) if matches!(error, SdkError::ConstructionFailure(_)) => (ErrorKind::Misconfigured, root_cause),
+        (None, None) => (call.in_doubt(), root_cause),
+    };
+    let retry_after = error.raw_response().and_then(retry_after);
+    ProviderError { retry_after, ..ProviderError::new(kind, format!("{call} failed: {cause}")) }
+}
+
+fn refused(call: Call, response: &HttpResponse) -> (ErrorKind, String) {
+    let (status, refusal) = (response.status(), refusal(response));
+    let (code, message) = (refusal.code().unwrap_or_default(), refusal.message().unwrap_or_default());
+    let kind = match code {
+        _ if PASSING_CODES.contains(&code) || status.as_u16() == 429 => ErrorKind::RateLimited,
+        "LimitExceeded" => ErrorKind::Quota,
+        _ if status.is_server_error() => call.in_doubt(),
+        _ => ErrorKind::Misconfigured,
+    };
+    (kind, if code.is_empty() { format!("HTTP {status}") } else { format!("{code}: {message}") })
 }

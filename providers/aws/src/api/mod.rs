@@ -1,44 +1,39 @@
-//! Signed requests to AWS, with retries and paging. Each service's calls and types have a module.
+//! Requests to AWS. Each service's calls and types have a module.
 
 pub mod autoscaling;
 pub mod ec2;
 pub mod eks;
+mod endpoints;
 mod failure;
+mod hooks;
 mod outages;
+mod plain;
 mod session;
 
-use std::time::Duration;
+use std::error::Error;
+use std::fmt;
 
-use backon::{ExponentialBuilder, Retryable};
-use failure::Failure;
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
 use outages::Outages;
+use plain::Content;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use session::Session;
 use tidewater_provider::{ErrorKind, ProviderError};
 use tokio::sync::OnceCell;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 use crate::{Service, Settings};
 
 /// Ends a listing whose pages never do.
 const MOST_PAGES: usize = 1000;
 
-type Parameters = Vec<(String, String)>;
-
-fn parameters<const N: usize>(pairs: [(&str, &str); N]) -> Parameters {
-    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
-}
-
-/// `prefix.1`, `prefix.2` and so on.
-fn numbered(prefix: &str, values: &[&str]) -> Parameters {
-    (1..).zip(values).map(|(number, value)| (format!("{prefix}.{number}"), value.to_string())).collect()
-}
-
 /// A list in XML.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(bound = "T: Deserialize<'de>")]
 pub struct List<T> {
-    #[serde(default, rename = "member", alias = "item")]
+    #[serde(default, rename = "item")]
     items: Vec<T>,
 }
 
@@ -54,12 +49,6 @@ impl<T> From<Vec<T>> for List<T> {
     }
 }
 
-impl<T> std::ops::DerefMut for List<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.items
-    }
-}
-
 impl<T> std::ops::Deref for List<T> {
     type Target = [T];
 
@@ -68,32 +57,56 @@ impl<T> std::ops::Deref for List<T> {
     }
 }
 
-struct Call<'a> {
+/// Shown as the permission that it needs.
+#[derive(Clone, Copy)]
+struct Call {
     service: Service,
     action: &'static str,
-    content: Content<'a>,
 }
 
-enum Content<'a> {
-    /// The query protocol: a form goes out and XML comes back.
-    Form(&'a Parameters),
-    /// The segments of a path to get JSON from.
-    Path(&'a [&'a str]),
-}
-
-impl Call<'_> {
-    fn only_reads(&self) -> bool {
-        self.action.starts_with("Describe")
+impl fmt::Display for Call {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.service.name(), self.action)
     }
+}
 
-    /// Also the permission that the call needs.
-    fn name(&self) -> String {
-        format!("{}:{}", self.service.name(), self.action)
+impl Call {
+    /// The kind of a failure that leaves open whether AWS carried the call out.
+    fn in_doubt(self) -> ErrorKind {
+        let only_reads = self.action.starts_with("Describe");
+        if only_reads { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown }
     }
 
     /// The parser's message is left out, since it may quote a launch template's user data.
-    fn unreadable(&self) -> ProviderError {
-        ProviderError::rate_limited(format!("{} gave a reply that is incomplete or not AWS's", self.name()), None)
+    fn unreadable(self) -> ProviderError {
+        ProviderError::new(self.in_doubt(), format!("{self} gave a reply that is incomplete or not AWS's"))
+    }
+
+    async fn make<T, E: Error + 'static>(
+        self,
+        sending: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    ) -> Result<T, ProviderError> {
+        // At its most verbose, the SDK logs session tokens and user data. Its futures are too large to nest unboxed.
+        Box::pin(sending).with_subscriber(Dispatch::none()).await.map_err(|error| failure::explain(self, &error))
+    }
+
+    /// Every page's items, or an error. `page` turns a page's token into its items and the next page's token.
+    ///
+    /// The SDK's paginators end without an error at a token that repeats.
+    async fn every_page<Item, Page>(self, page: impl Fn(Option<String>) -> Page) -> Result<Vec<Item>, ProviderError>
+    where
+        Page: Future<Output = Result<(Vec<Item>, Option<String>), ProviderError>>,
+    {
+        let (mut all, mut token) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let (items, next) = page(token).await?;
+            all.extend(items);
+            token = next.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(all);
+            }
+        }
+        Err(ProviderError::rate_limited(format!("{self} has more than {MOST_PAGES} pages"), None))
     }
 }
 
@@ -111,50 +124,17 @@ impl Api {
     }
 
     pub async fn region(&self) -> Result<&str, ProviderError> {
-        Ok(self.session().await?.region())
+        Ok(&self.session().await?.region)
     }
 
     async fn session(&self) -> Result<&Session, ProviderError> {
-        self.session.get_or_try_init(|| Session::open(&self.settings)).await
+        self.session.get_or_try_init(|| Box::pin(Session::open(&self.settings))).await
     }
 
-    /// A change is repeated here only if AWS certainly did not make it. A wait that AWS asks for is left to the
-    /// core, which holds back all of the account's calls for that long.
-    async fn send(&self, call: &Call<'_>) -> Result<String, ProviderError> {
-        let session = self.session().await?;
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_jitter();
-        let attempt = || async { session.send(call).await.map_err(|failure: Failure| failure.into_error(call)) };
-        let sending =
-            attempt.retry(backoff).when(|error| error.kind == ErrorKind::RateLimited && error.retry_after.is_none());
-        if call.service == Service::AutoScaling { sending.await } else { self.outages.guard(call, sending).await }
-    }
-
-    async fn query<T: DeserializeOwned>(
-        &self,
-        service: Service,
-        action: &'static str,
-        parameters: &Parameters,
-    ) -> Result<T, ProviderError> {
-        let call = Call { service, action, content: Content::Form(parameters) };
-        quick_xml::de::from_str(&self.send(&call).await?).map_err(|_| call.unreadable())
-    }
-
-    /// Every page's items, or an error. `open` takes a page apart into its items and the next page's token.
-    async fn query_all<Page: DeserializeOwned, Item>(
-        &self,
-        service: Service,
-        action: &'static str,
-        mut parameters: Parameters,
-        open: impl Fn(Page) -> (List<Item>, Option<String>),
-    ) -> Result<Vec<Item>, ProviderError> {
-        let (mut items, without_token) = (Vec::new(), parameters.len());
-        for _ in 0..MOST_PAGES {
-            let (page, token) = open(self.query(service, action, &parameters).await?);
-            items.extend(page.items);
-            let Some(token) = token.filter(|token| !token.is_empty()) else { return Ok(items) };
-            parameters.truncate(without_token);
-            parameters.push(("NextToken".to_owned(), token));
-        }
-        Err(ProviderError::rate_limited(format!("{action} has more than {MOST_PAGES} pages"), None))
+    /// Reads from a service other than Auto Scaling.
+    async fn read(&self, call: Call, content: Content) -> Result<Vec<u8>, ProviderError> {
+        let client = self.session().await?.others.get(&call.service);
+        let client = client.ok_or_else(|| ProviderError::misconfigured(format!("{call} has no client")))?;
+        self.outages.guard(call, call.make(client.send(content))).await
     }
 }

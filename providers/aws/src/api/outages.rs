@@ -25,13 +25,13 @@ impl Outages {
     /// Makes the call, unless its service is being left alone.
     pub async fn guard<T>(
         &self,
-        call: &Call<'_>,
+        call: Call,
         sending: impl Future<Output = Result<T, ProviderError>>,
     ) -> Result<T, ProviderError> {
         if let Some((_, error)) = self.0.lock().await.get(&call.service).filter(|(until, _)| Instant::now() < *until) {
             return Err(error.clone());
         }
-        let unanswered = || ProviderError::rate_limited(format!("{} got no answer", call.name()), None);
+        let unanswered = || ProviderError::rate_limited(format!("{call} got no answer"), None);
         let outcome = timeout(PATIENCE, sending).await.unwrap_or_else(|_| Err(unanswered()));
         if let Some(error) = outcome.as_ref().err().filter(|error| error.kind == ErrorKind::RateLimited) {
             let until = Instant::now() + REST.max(error.retry_after.unwrap_or_default());

@@ -1,120 +1,83 @@
-//! Finding the region, the endpoints and the credentials, and sending one signed request with them.
+//! The SDK's configuration, and a client for each service that shares its credentials and connections.
 
-use std::time::{Duration, SystemTime};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4;
-use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{Request, Url};
+use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_runtime::static_stability::invalidation::CredentialAuthFailureInterceptor;
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::DescribeAutoScalingGroupsError;
+use aws_smithy_http_client::Connector;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use aws_smithy_runtime_api::client::http::{SharedHttpClient, SharedHttpConnector, http_client_fn};
+use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use secrecy::ExposeSecret;
 use tidewater_provider::ProviderError;
-use tokio::sync::Mutex;
 
-use super::{Call, Content, Failure};
+use super::endpoints;
+use super::hooks::{LeaveWaitsToTheCore, RequireWholeReply, SignFor};
+use super::plain::PlainClient;
 use crate::settings::check_region;
-use crate::{Service, ServiceEndpoint, Settings};
+use crate::{Service, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-/// Credentials are fetched again this long before they expire, and this often if they never do.
-const RENEWAL: Duration = Duration::from_secs(300);
-
-type AnyError = Box<dyn std::error::Error + Send + Sync>;
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Session {
-    http: reqwest::Client,
-    region: String,
-    endpoint: Option<String>,
-    service_endpoints: Vec<ServiceEndpoint>,
-    source: SharedCredentialsProvider,
-    /// With the time at which to renew them.
-    credentials: Mutex<Option<(Credentials, SystemTime)>>,
+    pub region: String,
+    /// For Auto Scaling's calls that only read.
+    pub reader: Client,
+    /// For its changes. It never retries, since a termination that is made twice may lower the size twice.
+    pub writer: Client,
+    pub others: BTreeMap<Service, PlainClient>,
 }
 
 impl Session {
     pub async fn open(settings: &Settings) -> Result<Self, ProviderError> {
-        let config = sdk_config(settings).await;
-        let missing = |what| ProviderError::misconfigured(format!("no AWS {what}"));
-        let region = config.region().ok_or_else(|| missing("region is set: set region or AWS_REGION"))?.to_string();
+        let config = sdk_config(settings).await?;
+        let missing = || ProviderError::misconfigured("no AWS region is set: set region or AWS_REGION");
+        let region = config.region().ok_or_else(missing)?.to_string();
         check_region(&region).map_err(ProviderError::misconfigured)?;
-        let source = match &settings.role_arn {
-            None => config.credentials_provider().ok_or_else(|| missing("credentials are set"))?,
-            Some(role) => {
-                let assumed = AssumeRoleProvider::builder(role).session_name("tidewater").configure(&config);
-                SharedCredentialsProvider::new(assumed.build().await)
-            }
-        };
-        let http = reqwest::Client::builder()
-            .user_agent(concat!("tidewater/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .map_err(ProviderError::misconfigured)?;
-        let mut service_endpoints = settings.service_endpoints.clone();
-        service_endpoints.retain(|endpoint| endpoint.region.as_ref().is_none_or(|only| *only == region));
-        let endpoint = config.endpoint_url().map(str::to_owned);
-        Ok(Self { http, region, endpoint, service_endpoints, source, credentials: Mutex::new(None) })
-    }
 
-    pub fn region(&self) -> &str {
-        &self.region
-    }
+        let endpoint = endpoints::resolve(Service::AutoScaling, &region, settings, &config).await?;
+        // The endpoint has been chosen by now, and the SDK refuses one that is given together with these options.
+        let common = aws_sdk_autoscaling::config::Builder::from(&config).use_fips(false).use_dual_stack(false);
+        let common = common.endpoint_url(&endpoint.url).interceptor(SignFor(endpoint));
+        let reader = common
+            .clone()
+            .interceptor(RequireWholeReply)
+            // Everything begins with this call, so it is the one that finds out when a token has expired early.
+            .interceptor(CredentialAuthFailureInterceptor::<DescribeAutoScalingGroupsError>::new())
+            .retry_classifier(LeaveWaitsToTheCore);
+        let writer = common.retry_config(RetryConfig::disabled());
 
-    pub async fn send(&self, call: &Call<'_>) -> Result<String, Failure> {
-        let credentials = self.credentials().await?;
-        let request =
-            self.request(call, credentials.clone()).map_err(|error| Failure::Unsendable(error.to_string()))?;
-        let response = self.http.execute(request).await?;
-        if response.status().is_success() {
-            return Ok(response.text().await?);
+        let mut others = BTreeMap::new();
+        for service in Service::ALL.into_iter().filter(|service| *service != Service::AutoScaling) {
+            let endpoint = endpoints::resolve(service, &region, settings, &config).await?;
+            others.insert(service, PlainClient::new(service, endpoint, &config)?);
         }
-        let failure = Failure::refusal(response, &credentials).await;
-        if failure.is_about_credentials() {
-            *self.credentials.lock().await = None;
-        }
-        Err(failure)
-    }
-
-    async fn credentials(&self) -> Result<Credentials, Failure> {
-        let mut cached = self.credentials.lock().await;
-        let now = SystemTime::now();
-        if let Some((credentials, _)) = cached.as_ref().filter(|(_, renew_at)| now < *renew_at) {
-            return Ok(credentials.clone());
-        }
-        let fresh = self.source.provide_credentials().await.map_err(Failure::Credentials)?;
-        let renew_at = fresh.expiry().map_or(now + RENEWAL, |expiry| expiry.checked_sub(RENEWAL).unwrap_or(now));
-        *cached = Some((fresh.clone(), renew_at));
-        Ok(fresh)
-    }
-
-    fn request(&self, call: &Call, credentials: Credentials) -> Result<Request, AnyError> {
-        let own = self.service_endpoints.iter().find(|endpoint| endpoint.service == call.service);
-        let base = own.map(|own| own.url.clone()).or_else(|| self.endpoint.clone());
-        let mut url = Url::parse(&base.unwrap_or_else(|| public_endpoint(call.service, &self.region)))?;
-        let request = match call.content {
-            Content::Form(parameters) => {
-                let version = if call.service == Service::Ec2 { "2016-11-15" } else { "2011-01-01" };
-                let named = super::parameters([("Action", call.action), ("Version", version)]);
-                self.http.post(url).form(&[named, parameters.clone()].concat())
-            }
-            Content::Path(segments) => {
-                url.path_segments_mut().map_err(|()| "the endpoint is not a base URL")?.pop_if_empty().extend(segments);
-                self.http.get(url)
-            }
-        };
-        let region = own.and_then(|own| own.signing_region.as_deref()).unwrap_or(&self.region);
-        let name = own.and_then(|own| own.signing_name.as_deref()).unwrap_or(call.service.name());
-        signed(request.build()?, credentials, region, name)
+        Ok(Self {
+            region,
+            reader: Client::from_conf(reader.build()),
+            writer: Client::from_conf(writer.build()),
+            others,
+        })
     }
 }
 
-async fn sdk_config(settings: &Settings) -> SdkConfig {
-    let mut loader = aws_config::defaults(BehaviorVersion::latest());
+async fn sdk_config(settings: &Settings) -> Result<SdkConfig, ProviderError> {
+    let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(ATTEMPT_TIMEOUT);
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts.build());
     if let Some(region) = &settings.region {
         loader = loader.region(Region::new(region.clone()));
     }
@@ -127,32 +90,32 @@ async fn sdk_config(settings: &Settings) -> SdkConfig {
     if let (Some(id), Some(secret)) = (&settings.access_key_id, &settings.secret_access_key) {
         loader = loader.credentials_provider(Credentials::new(id, secret.expose_secret(), None, None, "settings"));
     }
-    loader.load().await
-}
-
-fn public_endpoint(service: Service, region: &str) -> String {
-    let domain = match region.split('-').next() {
-        Some("cn") => "amazonaws.com.cn",
-        Some("eusc") => "amazonaws.eu",
-        _ => "amazonaws.com",
-    };
-    format!("https://{}.{region}.{domain}", service.name())
-}
-
-fn signed(mut request: Request, credentials: Credentials, region: &str, name: &str) -> Result<Request, AnyError> {
-    let identity = credentials.into();
-    let parameters = v4::SigningParams::builder().identity(&identity).region(region).name(name);
-    let parameters = parameters.time(SystemTime::now()).settings(SigningSettings::default()).build()?.into();
-    let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let body = SignableBody::Bytes(request.body().and_then(|body| body.as_bytes()).unwrap_or_default());
-    let signable = SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body)?;
-    // At its most verbose, the signer logs the canonical request, which holds the session token.
-    let silence = tracing::subscriber::NoSubscriber::default();
-    let (instructions, _) = tracing::subscriber::with_default(silence, || sign(signable, &parameters))?.into_parts();
-    for (name, value) in instructions.headers() {
-        let mut value = HeaderValue::from_str(value)?;
-        value.set_sensitive(true);
-        request.headers_mut().insert(HeaderName::try_from(name)?, value);
+    let from_environment = || std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from);
+    if let Some(path) = settings.ca_bundle.clone().or_else(from_environment) {
+        let named =
+            |cause| ProviderError::misconfigured(format!("ca_bundle (AWS_CA_BUNDLE) {}: {cause}", path.display()));
+        loader = loader.http_client(client_trusting(&path).map_err(named)?);
     }
-    Ok(request)
+    let config = loader.load().await;
+    let Some(role) = &settings.role_arn else { return Ok(config) };
+    let assumed = AssumeRoleProvider::builder(role).session_name("tidewater").configure(&config).build().await;
+    Ok(config.into_builder().credentials_provider(SharedCredentialsProvider::new(assumed)).build())
+}
+
+/// AWS's other SDKs read this variable themselves, and trust nothing else then.
+fn client_trusting(bundle: &Path) -> Result<SharedHttpClient, Box<dyn std::error::Error + Send + Sync>> {
+    let pem = std::fs::read(bundle)?;
+    // The SDK panics at a bundle that is empty or that it cannot parse.
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&pem) {
+        roots.add(certificate?)?;
+    }
+    if roots.is_empty() {
+        return Err("it holds no certificate in PEM form".into());
+    }
+    let tls = TlsContext::builder().with_trust_store(TrustStore::empty().with_pem_certificate(pem)).build()?;
+    let connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+    let connector = connector.tls_provider(Provider::Rustls(CryptoMode::AwsLc)).tls_context(tls).build();
+    let connector = SharedHttpConnector::new(connector);
+    Ok(http_client_fn(move |_, _| connector.clone()))
 }

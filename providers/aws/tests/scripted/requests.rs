@@ -1,8 +1,10 @@
 //! Paging, throttling, lost replies and credentials.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
-use tidewater_aws::Settings;
-use tidewater_provider::{ErrorKind, InstanceState, Provider};
+use tidewater_aws::{Aws, Service, ServiceEndpoint, Settings};
+use tidewater_provider::{ErrorKind, InstanceState, Provider, Timestamp};
 
 use crate::script::*;
 
@@ -74,18 +76,91 @@ async fn a_change_whose_reply_is_lost_is_not_made_twice() {
     assert_eq!(aws.sent(TERMINATE, "InstanceId"), ["i-workers-0"]);
 }
 
-#[tokio::test]
-async fn an_expired_token_is_renewed_and_a_quoted_one_is_hidden() {
+/// A provider that assumes a role, and the stand-in that gives it these credentials in turn.
+async fn assuming<const N: usize>(replies: [Reply; N]) -> (Script, Aws) {
     let role_arn = Some("arn:aws:iam::111111111111:role/autoscaler".into());
     let (aws, provider) = Script::start_with(Settings { role_arn, ..Settings::default() }).await;
-    let credentials = "<Credentials><AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey>
-        <SessionToken>hunter2</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>";
-    aws.on("AssumeRole", [success("AssumeRole", credentials)]);
-    aws.on(LIST, [workers(0, &[]), error(403, "ExpiredToken", ""), workers(0, &[])]);
-    for renewals in [1, 2, 2] {
-        provider.inventory().await.unwrap();
+    aws.on("AssumeRole", replies);
+    (aws, provider)
+}
+
+fn credentials(key: &str, minutes: u64) -> Reply {
+    let credentials = format!(
+        "<Credentials><AccessKeyId>{key}</AccessKeyId><SecretAccessKey>b</SecretAccessKey>
+         <SessionToken>hunter2</SessionToken><Expiration>{}</Expiration></Credentials>",
+        Timestamp::now() + Duration::from_mins(minutes)
+    );
+    success("AssumeRole", &credentials)
+}
+
+#[tokio::test]
+async fn an_expired_token_is_renewed_for_every_service_and_a_quoted_one_is_hidden() {
+    let (aws, provider) = assuming([credentials("first", 60), credentials("second", 60)]).await;
+    aws.on(LIST, [workers(1, &["InService"]), error(403, "ExpiredToken", ""), workers(1, &["InService"])]);
+    aws.on("DescribeInstances", [ec2("reservationSet", "<instancesSet/>")]);
+    for (failure, renewals) in [(None, 1), (Some(ErrorKind::RateLimited), 1), (None, 2), (None, 2)] {
+        assert_eq!(provider.inventory().await.err().map(|error| error.kind), failure);
         assert_eq!(aws.sent("AssumeRole", "RoleSessionName"), vec!["tidewater"; renewals]);
     }
+    assert!(aws.sent("DescribeInstances", SIGNATURE).pop().unwrap().contains("Credential=second/"));
     aws.on(LIST, [error(403, "SignatureDoesNotMatch", "expected x-amz-security-token:hunter2")]);
     assert!(provider.inventory().await.unwrap_err().message.ends_with("x-amz-security-token:(hidden)"));
+}
+
+#[tokio::test]
+async fn credentials_that_cannot_be_renewed_are_used_while_they_last() {
+    let (aws, provider) = assuming([credentials("first", 4), error(400, "Throttling", "")]).await;
+    aws.on(LIST, [workers(0, &[])]);
+    for _ in 0..2 {
+        provider.inventory().await.unwrap();
+    }
+    assert!(aws.sent("AssumeRole", "Action").len() > 1, "a renewal was tried");
+}
+
+#[tokio::test]
+async fn a_role_that_is_refused_is_named_as_the_cause() {
+    let (_aws, provider) = assuming([error(403, "AccessDenied", "may not assume it")]).await;
+    let message = provider.groups().await.unwrap_err().message;
+    assert!(message.contains("no credentials") && message.contains("may not assume it"), "{message}");
+}
+
+#[tokio::test]
+async fn a_service_override_has_its_own_signature_and_ec2_is_retried() {
+    let (elsewhere, url) = Script::listen().await;
+    let (signing_region, signing_name) = (Some("moon-1".to_owned()), Some("proxy".to_owned()));
+    let ec2_there = ServiceEndpoint { service: Service::Ec2, url, region: None, signing_region, signing_name };
+    let service_endpoints = vec![ServiceEndpoint { service: Service::AutoScaling, ..ec2_there.clone() }, ec2_there];
+    let (aws, provider) = Script::start_with(Settings { service_endpoints, ..Settings::default() }).await;
+    elsewhere.on(LIST, [workers(1, &["InService"])]);
+    elsewhere
+        .on("DescribeInstances", [error(400, "RequestLimitExceeded", ""), ec2("reservationSet", "<instancesSet/>")]);
+    provider.inventory().await.unwrap();
+    let signatures = [LIST, "DescribeInstances"].map(|action| elsewhere.sent(action, SIGNATURE)).concat();
+    assert_eq!(signatures.iter().filter(|each| each.contains("/moon-1/proxy/aws4_request")).count(), 3);
+    assert_eq!(aws.calls(), 0);
+}
+
+#[tokio::test]
+async fn the_number_of_attempts_comes_from_the_environment() {
+    // A process cannot safely change its own environment, so the test runs again in one that has the variable.
+    if std::env::var("AWS_MAX_ATTEMPTS").as_deref() != Ok("1") {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("the_number_of_attempts").env("AWS_MAX_ATTEMPTS", "1").output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+    let (aws, provider) = Script::start().await;
+    aws.on(LIST, [error(400, "Throttling", "")]);
+    provider.inventory().await.unwrap_err();
+    assert_eq!(aws.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_bundle_of_authorities_that_is_no_use_is_named() {
+    for path in ["no-such-file.pem", "Cargo.toml"] {
+        let (_aws, provider) =
+            Script::start_with(Settings { ca_bundle: Some(path.into()), ..Settings::default() }).await;
+        let error = provider.groups().await.unwrap_err();
+        assert!(error.kind == ErrorKind::Misconfigured && error.message.contains(path), "{error:?}");
+    }
 }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::http::{StatusCode, Uri};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use tidewater_aws::{Aws, Settings};
 use tidewater_provider::{Amount, Instance, InstanceState, Order, Provider, Timestamp};
 
@@ -17,6 +18,8 @@ pub const ACTIVITIES: &str = "DescribeScalingActivities";
 pub const NODEGROUP: &str = "DescribeNodegroup";
 pub const RESIZE: &str = "SetDesiredCapacity";
 pub const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
+/// The `Authorization` header is recorded as a parameter of this name.
+pub const SIGNATURE: &str = "signature";
 
 /// Gives each action its replies in turn, and then the last one again. Any other action is not permitted.
 #[derive(Clone, Default)]
@@ -32,34 +35,41 @@ impl Script {
 
     /// The endpoint, the region, the key and the discovery tag are set here.
     pub async fn start_with(settings: Settings) -> (Self, Aws) {
-        let script = Self::default();
-        script.on(ACTIVITIES, [activities(&[])]);
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (script, url) = Self::listen().await;
         let settings = Settings {
-            endpoint: Some(format!("http://{}", listener.local_addr().unwrap())),
+            endpoint: Some(url),
             region: Some("us-east-1".into()),
             access_key_id: Some("test".into()),
             secret_access_key: Some("test".into()),
             discover: vec![vec!["ours".into()]],
             ..settings
         };
-        let served = script.clone();
-        let router = axum::Router::new().fallback(async move |uri: Uri, body: Bytes| {
-            let (status, text) = served.answer(uri.path(), &body);
+        (script, Aws::new(settings).unwrap())
+    }
+
+    /// A stand-in alone, with its URL.
+    pub async fn listen() -> (Self, String) {
+        let script = Self::default();
+        script.on(ACTIVITIES, [activities(&[])]);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, served) = (format!("http://{}", listener.local_addr().unwrap()), script.clone());
+        let router = axum::Router::new().fallback(async move |head: Parts, body: Bytes| {
+            let (status, text) = served.answer(&head, &body);
             (status, (status == StatusCode::TOO_MANY_REQUESTS).then_some([("retry-after", "40")]), text)
         });
         tokio::spawn(axum::serve(listener, router).into_future());
-        (script, Aws::new(settings).unwrap())
+        (script, url)
     }
 
     pub fn on<const N: usize>(&self, action: &'static str, replies: [Reply; N]) {
         self.replies.lock().unwrap().insert(action, replies.into());
     }
 
-    fn answer(&self, path: &str, body: &[u8]) -> Reply {
+    fn answer(&self, head: &Parts, body: &[u8]) -> Reply {
         let url = reqwest::Url::parse(&format!("form:?{}", str::from_utf8(body).unwrap())).unwrap();
         let mut form: Form = url.query_pairs().into_owned().collect();
-        if path.contains("/node-groups/") {
+        form.insert(SIGNATURE.into(), head.headers["authorization"].to_str().unwrap().into());
+        if head.uri.path().contains("/node-groups/") {
             form.insert("Action".into(), NODEGROUP.into());
         }
         self.requests.lock().unwrap().push(form.clone());

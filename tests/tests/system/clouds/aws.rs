@@ -5,8 +5,10 @@ use std::time::Duration;
 use serde_json::json;
 use tidewater_aws::{Aws, ClusterAutoscalerFlags, NamedGroup, Settings};
 use tidewater_provider::{Effect, ErrorKind, Instance, NodeTemplate, Provider, Taint, conformance};
+use tidewater_tests::port::Port;
+use tidewater_tests::process::Folder;
 
-use super::moto::{ENABLED, IMAGE, Moto, ZONE, texts};
+use super::moto::{ENABLED, IMAGE, Moto, REGION, ZONE, texts};
 use super::{group, instances, up_to};
 
 const MEBIBYTE: i64 = 1 << 20;
@@ -88,6 +90,47 @@ async fn groups_are_named_or_match_every_discovery_flag_in_one_account() {
     let role_arn = Some("arn:aws:iam::111111111111:role/autoscaler".into());
     let second_account = Aws::new(Settings { role_arn, discover, ..moto.settings() }).unwrap();
     assert_eq!(second_account.groups().await.unwrap(), []);
+}
+
+/// Lists no groups, over TLS, with a certificate from an authority of its own.
+const PRIVATE_ENDPOINT: &str = r#"
+import http.server, ssl, sys, trustme
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        body = b"<DescribeAutoScalingGroupsResponse><DescribeAutoScalingGroupsResult/></DescribeAutoScalingGroupsResponse>"
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+authority.cert_pem.write_to_path(sys.argv[2])
+authority.issue_cert("127.0.0.1").configure_cert(context)
+server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
+server.socket = context.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
+"#;
+
+#[tokio::test]
+async fn a_private_authority_is_trusted_only_with_its_bundle() {
+    let Some(mut python) = super::python() else { return };
+    let (folder, port) = (Folder::new("private-endpoint"), Port::reserve());
+    let bundle = folder.path().join("authority.pem");
+    python.args(["-c", PRIVATE_ENDPOINT, &port.number().to_string()]).arg(&bundle);
+    let _server = super::serve(&mut python, &folder, &port);
+    let settings = Settings {
+        endpoint: Some(format!("https://{}", port.address())),
+        region: Some(REGION.into()),
+        access_key_id: Some("test".into()),
+        secret_access_key: Some("test".into()),
+        discover: vec![vec![ENABLED.into()]],
+        ..Settings::default()
+    };
+    let error = Aws::new(settings.clone()).unwrap().groups().await.unwrap_err();
+    assert!(error.message.contains("certificate"), "{error}");
+    assert_eq!(Aws::new(Settings { ca_bundle: Some(bundle), ..settings }).unwrap().groups().await.unwrap(), []);
 }
 
 #[tokio::test]
