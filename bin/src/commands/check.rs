@@ -7,7 +7,7 @@ use anyhow::{Context as _, bail};
 use futures::future::join_all;
 use tidewater_core::cluster::Scope;
 use tidewater_core::permissions;
-use tidewater_provider::{Instance, InstanceState, Owner};
+use tidewater_provider::{Group, Instance, InstanceState, Owner};
 use tidewater_sim::Key;
 use tidewater_sim::wire::Kind;
 
@@ -34,7 +34,9 @@ pub fn run(context: &Context) -> anyhow::Result<()> {
     }
     let (cluster, providers) = crate::block_on(async {
         let identity = cluster_identity(&configuration).await;
-        let providers = configuration.providers.iter().map(|section| check_provider(section, identity.as_deref()));
+        let has_cap = configuration.settings.limits.max_monthly_price.is_some();
+        let providers =
+            configuration.providers.iter().map(|section| check_provider(section, identity.as_deref(), has_cap));
         Ok(tokio::join!(check_cluster(&configuration), join_all(providers)))
     })?;
     problems.extend(shared_names(&providers));
@@ -72,7 +74,7 @@ async fn cluster_identity(configuration: &Configuration) -> Option<String> {
     namespaces.first().map(|namespace| namespace.meta().uid.to_string())
 }
 
-async fn check_provider(section: &ProviderSection, identity: Option<&str>) -> Findings {
+async fn check_provider(section: &ProviderSection, identity: Option<&str>, has_price_cap: bool) -> Findings {
     let mut findings = Findings::about(&section.title());
     let checked = async {
         let provider = section.connect_untitled()?;
@@ -82,6 +84,7 @@ async fn check_provider(section: &ProviderSection, identity: Option<&str>) -> Fi
     match checked.await {
         Ok((problems, groups, inventory)) => {
             findings.problems = problems;
+            findings.problems.extend(groups.iter().flatten().filter(|_| has_price_cap).filter_map(unpriced));
             // Without its groups, every instance would look like a stray.
             let instances = inventory.ok().filter(|_| groups.is_ok()).unwrap_or_default().instances;
             findings.groups = groups.into_iter().flatten().map(|group| group.name).collect();
@@ -92,6 +95,14 @@ async fn check_provider(section: &ProviderSection, identity: Option<&str>) -> Fi
         Err(error) => findings.fail(&error),
     }
     findings
+}
+
+/// The problem with a group that a cap on the price keeps from growing at all.
+fn unpriced(Group { name, offerings, .. }: &Group) -> Option<String> {
+    let usable: Vec<_> = offerings.iter().filter(|offering| offering.disabled.is_none()).collect();
+    (!usable.is_empty() && usable.iter().all(|offering| offering.price.is_none())).then(|| {
+        format!("{name} has no price, so it cannot grow under --max-monthly-price: give it one, or drop the cap")
+    })
 }
 
 /// The warning for an instance of this cluster, if its group has left the settings.
@@ -134,5 +145,20 @@ impl Findings {
         let problems = self.problems.iter().map(|problem| format!("  problem: {}\n", OneLine(problem)));
         let warnings = self.warnings.iter().map(|warning| format!("  warning: {}\n", OneLine(warning)));
         format!("{}{groups}: {verdict}\n{}", self.subject, problems.chain(warnings).collect::<String>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidewater_provider::{Offering, Price};
+
+    use super::*;
+
+    #[test]
+    fn a_group_that_could_grow_but_for_its_missing_price_is_named() {
+        let problem = |offering| unpriced(&Group::new("workers", 0, 1, offering));
+        assert!(problem(Offering::default()).is_some_and(|text| text.starts_with("workers has no price")));
+        assert_eq!(problem(Offering { price: Some(Price::hourly(0.1, "USD")), ..Offering::default() }), None);
+        assert_eq!(problem(Offering { disabled: Some("retired".into()), ..Offering::default() }), None);
     }
 }

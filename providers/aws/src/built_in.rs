@@ -3,6 +3,7 @@
 use crate::api::ec2::{CpuInfo, EbsInfo, Gpu, GpuInfo, InstanceType, MemoryInfo, NetworkInfo, ProcessorInfo};
 
 const INSTANCE_TYPES: &str = include_str!("../data/instance_types.csv");
+const PRICES: &str = include_str!("../data/prices.csv");
 
 /// The other fields of the row that begins with `key`. Tables are searched as text, so they take no heap.
 fn row<const N: usize>(table: &'static str, key: &str) -> Option<[&'static str; N]> {
@@ -33,12 +34,31 @@ pub fn instance_type(name: &str) -> Option<InstanceType> {
     })
 }
 
+/// The on-demand price of an hour, in US dollars.
+pub fn price(instance_type: &str) -> Option<f64> {
+    let [price] = row(PRICES, instance_type)?;
+    price.parse().ok()
+}
+
+/// Where and when those prices held, such as `us-east-1 on 2026-07-20`.
+pub fn price_origin() -> &'static str {
+    PRICES.lines().next().unwrap_or_default().trim_start_matches("# ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn keys(table: &str) -> impl Iterator<Item = &str> {
         table.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split(',').next())
+    }
+
+    #[test]
+    fn every_price_can_be_read() {
+        assert!(keys(PRICES).count() > 1000);
+        for name in keys(PRICES) {
+            assert!(price(name).is_some_and(|price| price > 0.0), "{name}");
+        }
     }
 
     #[test]

@@ -24,7 +24,7 @@ impl Settings {
     ) -> Result<Self, SettingsError> {
         let env = |name: &str| env(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
         let mut service_endpoints = flags.cloud_config.as_deref().map_or(Ok(Vec::new()), read_cloud_config)?;
-        for (service, suffix) in Service::ALL.into_iter().zip(["AUTO_SCALING", "EC2", "EKS"]) {
+        for (service, suffix) in Service::ALL.into_iter().zip(["AUTO_SCALING", "EC2", "EKS", "PRICING"]) {
             let endpoint =
                 |url| ServiceEndpoint { service, url, region: None, signing_region: None, signing_name: None };
             service_endpoints.extend(env(&format!("AWS_ENDPOINT_URL_{suffix}")).map(endpoint));

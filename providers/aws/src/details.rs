@@ -69,7 +69,7 @@ impl Details {
         match answer {
             Ok(found) => known.learn(found),
             Err(error) if error.kind == ErrorKind::Misconfigured => {
-                tracing::warn!(%error, "Nodes will be matched to AWS instances by provider ID alone");
+                tracing::info!(%error, "Nodes will be matched to AWS instances by provider ID alone");
                 known.is_refused = true;
             }
             Err(error) => tracing::debug!("cannot read the host names of new instances: {error}"),

@@ -77,7 +77,7 @@ impl Fleet {
     fn instances(&self, asg: &Asg, size: u32, offering: Option<&str>) -> Result<Vec<Instance>, ProviderError> {
         let mut notes = self.notes();
         let kind = notes.kinds.get(&asg.name).cloned().unwrap_or_default();
-        let mut instances = members::made(asg, &kind, &self.settings);
+        let mut instances = members::made(asg, &kind);
         if asg.counts_instances() {
             let first = kind.offering_id(&asg.name, asg.availability_zones.first().map_or("", String::as_str));
             self.placeholders.fill(&asg.name, offering.unwrap_or(&first), size, &mut instances)?;

@@ -1,13 +1,14 @@
 //! Describes an Auto Scaling group: what it launches, and the Node that this becomes.
 
-use tidewater_provider::{Group, GroupOptions, Launching, NodeTemplate, Offering, Price};
+use tidewater_provider::{Group, GroupOptions, Launching, NodeTemplate, Offering};
 
 use crate::api::autoscaling::Asg;
 use crate::api::ec2::{BlockDevice, LaunchTemplate};
 use crate::api::eks::Nodegroup;
 use crate::catalogue::Facts;
 use crate::machine::Machine;
-use crate::{Settings, tags};
+use crate::prices::{Prices, Tariff};
+use crate::{Settings, built_in, tags};
 
 const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 const EBS_DRIVER: &str = "ebs.csi.aws.com";
@@ -15,12 +16,13 @@ const EBS_ZONE_LABEL: &str = "topology.ebs.csi.aws.com/zone";
 /// The root volume of EKS's images.
 const DEFAULT_DISK_GIBIBYTES: u32 = 20;
 
-/// What a group launches.
+/// What a group launches, and at what price.
 #[derive(Clone, Debug, Default)]
 pub struct Kind {
     /// Empty if AWS picks types by their attributes, or if they are not known.
     pub types: Vec<String>,
     spot: bool,
+    pub tariff: Tariff,
 }
 
 impl Kind {
@@ -39,16 +41,17 @@ pub struct Description {
     pub gaps: Vec<String>,
 }
 
-pub fn describe(asg: &Asg, facts: Facts, region: &str, settings: &Settings) -> Description {
-    let kind = Kind { types: facts.types.clone(), spot: buys_spot(asg, &facts.launch) };
+pub fn describe(asg: &Asg, facts: Facts, prices: &Prices, region: &str, settings: &Settings) -> Description {
+    let (tariff, price_gaps) = prices.tariff(asg, &facts, settings);
+    let kind = Kind { types: facts.types.clone(), spot: buys_spot(asg, &facts.launch), tariff };
     let mut template = facts.machine.map(|machine| bare_node(machine, asg, &facts, settings)).unwrap_or_default();
-    let (mut options, mut gaps) = (GroupOptions::default(), facts.gaps);
+    let (mut options, mut gaps) = (GroupOptions::default(), [facts.gaps, price_gaps].concat());
     gaps.extend(apply_tags(asg, facts.nodegroup.as_ref(), &mut template, &mut options));
     let offering_in = |zone: &String| Offering {
         id: kind.offering_id(&asg.name, zone),
         // An empty template has the core copy a live node.
         template: facts.machine.map(|_| placed(template.clone(), region, zone, settings)).unwrap_or_default(),
-        price: price(settings, &asg.name, &kind.types),
+        price: kind.tariff.of(&kind.types),
         disabled: obstacle(asg).map(str::to_owned),
         fallback: false,
     };
@@ -59,6 +62,7 @@ pub fn describe(asg: &Asg, facts: Facts, region: &str, settings: &Settings) -> D
         max,
         offerings: asg.availability_zones.iter().map(offering_in).collect(),
         launching: Launching::BySize,
+        remark: kind.tariff.is_estimate.then(|| format!("priced as in {}", built_in::price_origin())),
         options,
         revision: facts.launch.revision,
         ..Group::default()
@@ -113,17 +117,9 @@ pub fn missing(name: &str, region: &str) -> Group {
     }
 }
 
-/// The group's own price, or that of the dearest of these types if all have one.
-pub fn price(settings: &Settings, group: &str, types: &[String]) -> Option<Price> {
-    let of_types: Option<Vec<f64>> = types.iter().map(|name| settings.prices.get(name).copied()).collect();
-    let hourly = settings.prices.get(group).copied().or_else(|| of_types?.into_iter().reduce(f64::max))?;
-    Some(Price::hourly(hourly, &settings.currency))
-}
-
 /// Whether any of its instances may be Spot instances.
 fn buys_spot(asg: &Asg, launch: &LaunchTemplate) -> bool {
-    asg.on_demand_percentage.is_some_and(|percent| percent < 100)
-        || launch.instance_market_options.market_type == "spot"
+    asg.on_demand_percentage.is_some_and(|percent| percent < 100) || launch.is_spot()
 }
 
 /// Which of several volumes kubelet uses depends on the image, so only a sole one counts.

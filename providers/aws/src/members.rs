@@ -2,12 +2,11 @@
 
 use tidewater_provider::{Instance, InstanceState, Owner};
 
-use crate::Settings;
 use crate::api::autoscaling::{Asg, Member};
-use crate::group::{self, Kind};
+use crate::group::Kind;
 
 /// The instances that AWS has made, named by their IDs.
-pub fn made(asg: &Asg, kind: &Kind, settings: &Settings) -> Vec<Instance> {
+pub fn made(asg: &Asg, kind: &Kind) -> Vec<Instance> {
     let describe = |member: &Member| {
         let Member { instance_id, instance_type, availability_zone: zone, .. } = member;
         let is_current = kind.types.is_empty() || kind.types.contains(instance_type);
@@ -18,7 +17,7 @@ pub fn made(asg: &Asg, kind: &Kind, settings: &Settings) -> Vec<Instance> {
             offering: if is_current { kind.offering_id(&asg.name, zone) } else { format!("{instance_type}/{zone}") },
             state: if counts(member) { InstanceState::Running } else { InstanceState::Terminating },
             owner: Owner::Group,
-            price: group::price(settings, &asg.name, std::slice::from_ref(instance_type)),
+            price: kind.tariff.of(std::slice::from_ref(instance_type)),
             ..Instance::default()
         }
     };

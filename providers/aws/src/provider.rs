@@ -11,6 +11,8 @@ use tokio::sync::Mutex;
 use crate::catalogue::Catalogue;
 use crate::details::Details;
 use crate::fleet::Fleet;
+use crate::gaps::Gaps;
+use crate::prices::Prices;
 use crate::{Settings, SettingsError, group};
 
 /// The Auto Scaling groups of one account in one region.
@@ -18,8 +20,8 @@ pub struct Aws {
     fleet: Fleet,
     catalogue: Catalogue,
     details: Details,
-    /// By group, what could not be read when it was last described.
-    gaps: Mutex<BTreeMap<String, Vec<String>>>,
+    prices: Mutex<Prices>,
+    gaps: Mutex<Gaps>,
 }
 
 impl Aws {
@@ -30,46 +32,14 @@ impl Aws {
             fleet: Fleet::new(settings),
             catalogue: Catalogue::default(),
             details: Details::default(),
+            prices: Mutex::default(),
             gaps: Mutex::default(),
         })
     }
 
-    /// What works less well than it could, each with what is lost. It only reads.
+    /// What could not be read when the groups were last described, each with what is lost. These are logged too.
     pub async fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.gaps_of_account().await;
-        if self.groups().await.is_ok() {
-            let gaps = self.gaps.lock().await;
-            warnings.extend(gaps.iter().flat_map(|(group, own)| own.iter().map(move |gap| format!("{group}: {gap}"))));
-        }
-        warnings
-    }
-
-    /// Logs each group's gaps when their number changes. Their words may differ each time, with a request's ID.
-    async fn note_gaps(&self, gaps: BTreeMap<String, Vec<String>>) {
-        let mut earlier = self.gaps.lock().await;
-        for (group, own) in gaps.iter().filter(|(group, own)| earlier.get(*group).map(Vec::len) != Some(own.len())) {
-            own.iter().for_each(|gap| tracing::warn!("{group}: {gap}"));
-        }
-        *earlier = gaps;
-    }
-
-    /// Tries the optional calls that describing the groups does not make.
-    async fn gaps_of_account(&self) -> Vec<String> {
-        let (api, groups) = (&self.fleet.api, self.fleet.groups().await.unwrap_or_default());
-        let mut gaps = Vec::new();
-        if let Some(asg) = groups.first()
-            && let Err(error) = api.recent_activities(&asg.name).await
-        {
-            gaps.push(format!(
-                "a failed launch is noticed only when its provision time is over, and an order is withdrawn without a \
-                 look at launches under way, since {error}"
-            ));
-        }
-        // No instance has this ID, so the call is tried even where there is none yet.
-        if let Err(error) = api.instances(&["i-00000000000000000"]).await {
-            gaps.push(format!("a Node without an aws:// provider ID is not scaled down, since {error}"));
-        }
-        gaps
+        self.gaps.lock().await.all()
     }
 }
 
@@ -79,8 +49,11 @@ impl Provider for Aws {
         let Fleet { api, settings, .. } = &self.fleet;
         let (listed, region) = (self.fleet.groups().await?, api.region().await?);
         let (mut groups, mut kinds, mut gaps) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-        for (asg, facts) in listed.iter().zip(self.catalogue.read(api, &listed).await) {
-            let description = group::describe(asg, facts, region, settings);
+        let known: Vec<_> = listed.iter().zip(self.catalogue.read(api, &listed).await).collect();
+        let mut prices = self.prices.lock().await;
+        prices.renew(api, region, settings, &known).await;
+        for (asg, facts) in known {
+            let description = group::describe(asg, facts, &prices, region, settings);
             kinds.insert(asg.name.clone(), description.kind);
             gaps.insert(asg.name.clone(), description.gaps);
             groups.push(description.group);
@@ -88,7 +61,9 @@ impl Provider for Aws {
         let absent = settings.groups.iter().filter(|named| !kinds.contains_key(&named.name));
         groups.extend(absent.map(|named| group::missing(&named.name, region)));
         self.fleet.set_kinds(kinds);
-        self.note_gaps(gaps).await;
+        let mut known_gaps = self.gaps.lock().await;
+        known_gaps.note(gaps);
+        known_gaps.try_other_calls(api, &listed).await;
         Ok(groups)
     }
 

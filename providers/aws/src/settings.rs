@@ -37,7 +37,7 @@ pub struct Settings {
     /// A PEM file of the only certificate authorities to trust. Without it, `AWS_CA_BUNDLE`, or else the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<PathBuf>,
-    /// The price of an hour, by group name or else by instance type.
+    /// The price of an hour, by group name or else by instance type. These prevail over AWS's.
     pub prices: BTreeMap<String, f64>,
     /// The currency of those prices.
     pub currency: String,
@@ -89,21 +89,24 @@ pub struct NamedGroup {
 pub enum Service {
     /// Groups, their sizes and their activities.
     AutoScaling,
-    /// Launch templates, instance types and instances.
+    /// Launch templates, instance types, instances and Spot prices.
     Ec2,
     /// Managed node groups.
     Eks,
+    /// On-demand prices.
+    Pricing,
 }
 
 impl Service {
-    pub(crate) const ALL: [Self; 3] = [Self::AutoScaling, Self::Ec2, Self::Eks];
+    pub(crate) const ALL: [Self; 4] = [Self::AutoScaling, Self::Ec2, Self::Eks, Self::Pricing];
 
-    /// Its name in host names, signatures and permissions.
+    /// Its name in signatures and permissions.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::AutoScaling => "autoscaling",
             Self::Ec2 => "ec2",
             Self::Eks => "eks",
+            Self::Pricing => "pricing",
         }
     }
 }

@@ -29,6 +29,8 @@ pub struct Asg {
     pub launch_template: Option<TemplateRef>,
     /// The types of its mixed policy.
     pub overrides: Vec<Override>,
+    /// How many instances its mixed policy buys on demand before the percentage applies.
+    pub on_demand_base: u32,
     pub on_demand_percentage: Option<u32>,
 }
 
@@ -104,6 +106,7 @@ impl From<sdk::AutoScalingGroup> for Asg {
                 version: template.version.unwrap_or_default(),
             }),
             overrides: each(overrides),
+            on_demand_base: distribution.as_ref().and_then(|it| count(it.on_demand_base_capacity)).unwrap_or(0),
             on_demand_percentage: distribution.and_then(|it| count(it.on_demand_percentage_above_base_capacity)),
         }
     }

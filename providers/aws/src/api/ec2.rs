@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use tidewater_provider::{ProviderError, Timestamp};
 
 use super::autoscaling::TemplateRef;
+use super::pricing::parse_price;
 use super::{Api, Call, Content, List};
 use crate::Service;
 
@@ -33,6 +34,12 @@ pub struct LaunchTemplate {
     pub image_id: String,
     pub block_device_mapping_set: List<BlockDevice>,
     pub instance_market_options: MarketOptions,
+}
+
+impl LaunchTemplate {
+    pub fn is_spot(&self) -> bool {
+        self.instance_market_options.market_type == "spot"
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -157,6 +164,14 @@ struct TemplateVersion {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SpotPrice {
+    instance_type: String,
+    availability_zone: String,
+    spot_price: String,
+}
+
+#[derive(Deserialize)]
 struct Image {
     architecture: String,
 }
@@ -168,7 +183,8 @@ struct Page<T> {
         rename = "instanceTypeSet",
         alias = "launchTemplateVersionSet",
         alias = "imagesSet",
-        alias = "reservationSet"
+        alias = "reservationSet",
+        alias = "spotPriceHistorySet"
     )]
     items: List<T>,
     next_token: Option<String>,
@@ -209,6 +225,19 @@ impl Api {
             instances.extend(reservations.into_iter().flat_map(|reservation| reservation.instances_set.items));
         }
         Ok(instances)
+    }
+
+    /// The present price of an hour of Linux, by type and zone.
+    pub async fn spot_prices(&self, types: &[&str]) -> Result<Vec<((String, String), f64)>, ProviderError> {
+        let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let mut found: Vec<SpotPrice> = Vec::new();
+        for types in types.chunks(VALUES_A_CALL) {
+            let products = numbered("ProductDescription", &["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]);
+            let filter = [parameters([("StartTime", &now)]), products, numbered("InstanceType", types)].concat();
+            found.extend(self.ec2("DescribeSpotPriceHistory", filter).await?);
+        }
+        let priced = |it: SpotPrice| Some(((it.instance_type, it.availability_zone), parse_price(&it.spot_price)?));
+        Ok(found.into_iter().filter_map(priced).collect())
     }
 
     async fn ec2<T: DeserializeOwned>(

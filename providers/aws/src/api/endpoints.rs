@@ -22,6 +22,7 @@ pub(super) async fn resolve(
 ) -> Result<Endpoint, ProviderError> {
     let mut of_service = settings.service_endpoints.iter().filter(|own| own.service == service);
     let own = of_service.find(|own| own.region.as_ref().is_none_or(|only| only == region));
+    let region = if service == Service::Pricing { pricing_region(region) } else { region };
     let url = match own.map(|own| own.url.as_str()).or(config.endpoint_url()) {
         Some(url) => url.to_owned(),
         None => public_url(service, region, config).await?,
@@ -31,6 +32,19 @@ pub(super) async fn resolve(
         signing_name: own.and_then(|own| own.signing_name.as_deref()).unwrap_or(service.name()).to_owned(),
         signing_region: own.and_then(|own| own.signing_region.as_deref()).unwrap_or(region).to_owned(),
     })
+}
+
+/// The Price List service is in few regions, each of which knows the prices of its whole partition.
+fn pricing_region(region: &str) -> &str {
+    match region.split('-').collect::<Vec<_>>()[..] {
+        ["cn", ..] => "cn-northwest-1",
+        // No request leaves GovCloud or a sovereign or isolated partition.
+        ["eusc", ..] => region,
+        [_, kind, ..] if kind == "gov" || kind.starts_with("iso") => region,
+        ["eu", ..] => "eu-central-1",
+        ["ap", ..] => "ap-south-1",
+        _ => "us-east-1",
+    }
 }
 
 /// The other services' rules are in crates that are too large to build. They differ from Auto Scaling's in the name.
@@ -46,6 +60,7 @@ async fn public_url(service: Service, region: &str, config: &SdkConfig) -> Resul
         Service::Eks if url.ends_with(".amazonaws.com") && url.contains("-fips.") => {
             url.replacen("autoscaling-fips", "fips.eks", 1)
         }
+        Service::Pricing => url.replacen("autoscaling", "api.pricing", 1),
         _ => url.replacen("autoscaling", service.name(), 1),
     })
 }
@@ -57,7 +72,7 @@ mod tests {
     /// The hosts are those of botocore 1.45's rules for each service. Nothing is sent to them.
     #[tokio::test]
     async fn fips_dual_stack_and_every_partition_have_their_hosts() {
-        use Service::{AutoScaling, Ec2, Eks};
+        use Service::{AutoScaling, Ec2, Eks, Pricing};
         for (service, region, fips, dual_stack, host) in [
             (AutoScaling, "us-east-1", false, false, "autoscaling.us-east-1.amazonaws.com"),
             (AutoScaling, "us-east-1", true, false, "autoscaling-fips.us-east-1.amazonaws.com"),
@@ -72,6 +87,10 @@ mod tests {
             (Eks, "us-isob-east-1", false, false, "eks.us-isob-east-1.sc2s.sgov.gov"),
             (AutoScaling, "eu-isoe-west-1", false, false, "autoscaling.eu-isoe-west-1.cloud.adc-e.uk"),
             (Ec2, "eusc-de-east-1", false, false, "ec2.eusc-de-east-1.amazonaws.eu"),
+            (Pricing, "sa-east-1", false, false, "api.pricing.us-east-1.amazonaws.com"),
+            (Pricing, "eu-west-1", false, false, "api.pricing.eu-central-1.amazonaws.com"),
+            (Pricing, "cn-north-1", false, false, "api.pricing.cn-northwest-1.amazonaws.com.cn"),
+            (Pricing, "us-gov-west-1", false, false, "api.pricing.us-gov-west-1.amazonaws.com"),
         ] {
             let config = SdkConfig::builder().use_fips(fips).use_dual_stack(dual_stack).build();
             let endpoint = resolve(service, region, &Settings::default(), &config).await.unwrap();

@@ -30,12 +30,13 @@ const PASSING_CODES: [&str; 11] = [
 /// The answer to a bad signature quotes the request, with this header.
 const TOKEN_HEADER: &str = "x-amz-security-token";
 
-/// Auto Scaling's error is at the top, EC2's is inside `Errors`, and EKS sends JSON with the code in a header.
+/// Auto Scaling's error is at the top, EC2's is inside `Errors`, and the others send JSON, perhaps with the code in a header.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Body {
     #[serde(alias = "Errors")]
     error: Option<Box<Body>>,
+    #[serde(alias = "__type")]
     code: String,
     #[serde(alias = "message")]
     message: String,

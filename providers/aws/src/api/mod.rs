@@ -8,6 +8,7 @@ mod failure;
 mod hooks;
 mod outages;
 mod plain;
+mod pricing;
 mod session;
 
 use std::error::Error;
@@ -73,7 +74,7 @@ impl fmt::Display for Call {
 impl Call {
     /// The kind of a failure that leaves open whether AWS carried the call out.
     fn in_doubt(self) -> ErrorKind {
-        let only_reads = self.action.starts_with("Describe");
+        let only_reads = self.action.starts_with("Describe") || self.action.starts_with("Get");
         if only_reads { ErrorKind::RateLimited } else { ErrorKind::OutcomeUnknown }
     }
 

@@ -31,6 +31,8 @@ use crate::Service;
 pub(super) enum Content {
     /// An encoded form.
     Form(String),
+    /// A request of the JSON protocol, which names its operation in a header.
+    Json { target: &'static str, body: String },
     /// An encoded path to get.
     Path(String),
 }
@@ -84,6 +86,9 @@ fn request(content: Content) -> Result<HttpRequest, BoxError> {
     let (request, body) = match content {
         Content::Path(path) => return Ok(request.uri(path).body(SdkBody::empty())?.try_into()?),
         Content::Form(form) => (request.header(CONTENT_TYPE, "application/x-www-form-urlencoded"), form),
+        Content::Json { target, body } => {
+            (request.header(CONTENT_TYPE, "application/x-amz-json-1.1").header("x-amz-target", target), body)
+        }
     };
     Ok(request.method("POST").uri("/").header(CONTENT_LENGTH, body.len()).body(SdkBody::from(body))?.try_into()?)
 }

@@ -55,6 +55,7 @@ fn answer_everything(aws: &Script) {
         <ipv4AddressesPerInterface>10</ipv4AddressesPerInterface></networkInfo>";
     aws.on(TYPES, [ec2("instanceTypeSet", info)]);
     aws.on(NODEGROUP, [nodegroup("batch")]);
+    aws.on(PRODUCTS, [products(&[("m5.large", "0.1")], None)]);
 }
 
 /// Of the first group, which must be able to grow.
@@ -66,7 +67,7 @@ async fn template(provider: &Aws) -> NodeTemplate {
 
 #[tokio::test]
 async fn a_group_grows_whichever_optional_call_is_refused_and_check_says_what_is_lost() {
-    for action in [TEMPLATES, TYPES, NODEGROUP, ACTIVITIES, "DescribeInstances"] {
+    for action in [TEMPLATES, TYPES, NODEGROUP, ACTIVITIES, PRODUCTS, "DescribeInstances"] {
         let (aws, provider) = Script::start().await;
         aws.on(LIST, [managed("workers")]);
         answer_everything(&aws);
@@ -149,6 +150,9 @@ async fn forty_idle_managed_groups_cost_at_most_ten_calls_a_minute_and_still_fol
     for minutes in 1..=14 {
         assert_eq!(minute().await, (8, 40.min(3 * minutes)));
     }
+    // Once an hour, the prices are read too.
+    pass(3600).await;
+    assert_eq!(minute().await.0, 9);
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@
 
 mod descriptions;
 mod nodes;
+mod prices;
 mod requests;
 mod script;
 mod sizes;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use serde_json::json;
 use tidewater_aws::{Aws, Settings};
 use tidewater_provider::{Amount, Instance, InstanceState, Order, Provider, Timestamp};
 
@@ -16,10 +17,13 @@ pub type Form = BTreeMap<String, String>;
 pub const LIST: &str = "DescribeAutoScalingGroups";
 pub const ACTIVITIES: &str = "DescribeScalingActivities";
 pub const NODEGROUP: &str = "DescribeNodegroup";
+pub const PRODUCTS: &str = "GetProducts";
 pub const RESIZE: &str = "SetDesiredCapacity";
 pub const TERMINATE: &str = "TerminateInstanceInAutoScalingGroup";
 /// The `Authorization` header is recorded as a parameter of this name.
 pub const SIGNATURE: &str = "signature";
+/// So is a body in JSON.
+pub const JSON: &str = "json";
 
 /// Gives each action its replies in turn, and then the last one again. Any other action is not permitted.
 #[derive(Clone, Default)]
@@ -71,6 +75,9 @@ impl Script {
         form.insert(SIGNATURE.into(), head.headers["authorization"].to_str().unwrap().into());
         if head.uri.path().contains("/node-groups/") {
             form.insert("Action".into(), NODEGROUP.into());
+        }
+        if head.headers.get("x-amz-target").is_some_and(|target| target == "AWSPriceListService.GetProducts") {
+            form.extend([("Action".into(), PRODUCTS.into()), (JSON.into(), str::from_utf8(body).unwrap().into())]);
         }
         self.requests.lock().unwrap().push(form.clone());
         match self.replies.lock().unwrap().get_mut(form["Action"].as_str()) {
@@ -148,6 +155,16 @@ pub fn history(activities: &[(&str, &str, u64)]) -> Reply {
 /// EC2's reply, with one item in the named set.
 pub fn ec2(set: &str, item: &str) -> Reply {
     (StatusCode::OK, format!("<Response><{set}><item>{item}</item></{set}></Response>"))
+}
+
+/// A page of on-demand prices in dollars, by instance type.
+pub fn products(prices: &[(&str, &str)], next: Option<&str>) -> Reply {
+    let listing = |(name, price): &(&str, &str)| {
+        let term = json!({"priceDimensions": {"sku.term.rate": {"unit": "Hrs", "pricePerUnit": {"USD": price}}}});
+        json!({"product": {"attributes": {"instanceType": name}}, "terms": {"OnDemand": {"sku.term": term}}})
+            .to_string()
+    };
+    (StatusCode::OK, json!({"PriceList": Vec::from_iter(prices.iter().map(listing)), "NextToken": next}).to_string())
 }
 
 pub fn edited((status, text): Reply, from: &str, to: &str) -> Reply {

@@ -8,7 +8,7 @@ use tidewater_provider::{Effect, ErrorKind, Instance, NodeTemplate, Provider, Ta
 use tidewater_tests::port::Port;
 use tidewater_tests::process::Folder;
 
-use super::moto::{ENABLED, IMAGE, Moto, REGION, ZONE, texts};
+use super::moto::{ENABLED, IMAGE, Moto, REGION, ZONE};
 use super::{group, instances, up_to};
 
 const MEBIBYTE: i64 = 1 << 20;
@@ -27,6 +27,11 @@ async fn names(provider: &Aws) -> Vec<String> {
     provider.groups().await.unwrap().into_iter().map(|group| group.name).collect()
 }
 
+/// All but those that come of moto's having no Price List service.
+async fn warnings(provider: &Aws) -> Vec<String> {
+    provider.warnings().await.into_iter().filter(|warning| !warning.contains("pricing:GetProducts")).collect()
+}
+
 /// The policy that the manual gives.
 fn documented_policy() -> &'static str {
     let after_fence = include_str!("../../../../docs/aws.md").split_once("```json").unwrap().1;
@@ -37,19 +42,15 @@ fn documented_policy() -> &'static str {
 async fn it_conforms_with_checked_signatures_and_only_the_documented_permissions() {
     let Some(moto) = Moto::start() else { return };
     moto.group("workers", &[(ENABLED, "true")]);
-    let user = ("UserName", "autoscaler");
-    moto.call("iam", "CreateUser", &[user]);
-    moto.call("iam", "PutUserPolicy", &[user, ("PolicyName", "scale"), ("PolicyDocument", documented_policy())]);
-    let key = moto.call("iam", "CreateAccessKey", &[user]);
-    moto.enforce_access();
+    let [key_id, secret] = moto.allow_only(documented_policy());
     let with_secret = |secret: String| {
-        let access_key_id = texts(&key, "AccessKeyId").pop();
+        let access_key_id = Some(key_id.clone());
         Aws::new(Settings { access_key_id, secret_access_key: Some(secret.into()), ..moto.settings() }).unwrap()
     };
 
-    let provider = with_secret(texts(&key, "SecretAccessKey").remove(0));
+    let provider = with_secret(secret);
     conformance::run(&provider, |instance| format!("aws:///{ZONE}/{}", instance.id)).await.unwrap();
-    assert_eq!(provider.warnings().await, [""; 0]);
+    assert_eq!(warnings(&provider).await, [""; 0]);
     provider.launch(&up_to(1, &group(&provider, "workers").await)).await.unwrap();
     let Instance { name, offering, created, .. } = instances(&provider).await.remove(0);
     assert!(name.starts_with("ip-") && created.is_some(), "{name} was made at {created:?}");
@@ -150,7 +151,7 @@ async fn templates_come_from_launch_settings_types_and_tags() {
 
     moto.group("malformed", &[(&template_tag("taint/gpu"), "true"), (&template_tag("resources/memory"), "8GB")]);
     assert_eq!(provider.check().await, [""; 0]);
-    let [taint, memory] = &provider.warnings().await[..] else { panic!("only the malformed tags are skipped") };
+    let [memory, taint] = &warnings(&provider).await[..] else { panic!("only the malformed tags are skipped") };
     assert!(taint.contains("taint/gpu") && memory.contains("resources/memory"), "{taint}; {memory}");
 }
 
@@ -196,6 +197,11 @@ async fn a_mixed_policy_in_two_zones(moto: &Moto, provider: &Aws) {
     assert_eq!((template.capacity["cpu"].units(), template.capacity["pods"].units(), price.hourly), (2, 110, 0.192));
     assert_eq!(template.labels["topology.kubernetes.io/zone"], "us-east-1b");
     assert_eq!(template.labels["node.kubernetes.io/instance-type"], "m5.xlarge");
+
+    // Without prices in the settings, it has the one Spot price that moto gives for everything.
+    let groups = vec![NamedGroup { name: "mixed".into(), ..NamedGroup::default() }];
+    let unpriced = Aws::new(Settings { groups, ..moto.settings() }).unwrap();
+    assert_eq!(group(&unpriced, "mixed").await.offerings[0].price.as_ref().unwrap().hourly, 0.00001);
 }
 
 async fn instance_requirements(moto: &Moto, provider: &Aws) {

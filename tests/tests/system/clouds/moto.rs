@@ -99,9 +99,14 @@ impl Moto {
         send(self.request(service, path).json(body));
     }
 
-    /// Has moto check signatures and permissions from now on.
-    pub fn enforce_access(&self) {
+    /// Has moto check signatures and permissions from now on. Returns the ID and the secret of a key with this policy.
+    pub fn allow_only(&self, policy: &str) -> [String; 2] {
+        let user = ("UserName", "autoscaler");
+        self.call("iam", "CreateUser", &[user]);
+        self.call("iam", "PutUserPolicy", &[user, ("PolicyName", "scale"), ("PolicyDocument", policy)]);
+        let key = self.call("iam", "CreateAccessKey", &[user]);
         send(client().post(format!("{}/moto-api/reset-auth", self.url())).body("0"));
+        ["AccessKeyId", "SecretAccessKey"].map(|element| texts(&key, element).remove(0))
     }
 
     /// moto picks the service and the region by the signature's scope.
@@ -125,6 +130,6 @@ fn send(request: RequestBuilder) -> String {
 }
 
 /// The text of each element with this name.
-pub fn texts(xml: &str, element: &str) -> Vec<String> {
+fn texts(xml: &str, element: &str) -> Vec<String> {
     xml.split(&format!("<{element}>")).skip(1).filter_map(|rest| Some(rest.split_once('<')?.0.to_owned())).collect()
 }

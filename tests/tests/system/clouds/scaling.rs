@@ -83,8 +83,47 @@ fn aws() -> Option<Moto> {
 }
 
 fn autoscale_aws(cluster: &Cluster, moto: &Moto) -> Autoscaler {
+    cluster.launch(&aws_launch(moto))
+}
+
+fn aws_launch(moto: &Moto) -> Launch {
     let flags = ["--cloud-provider=aws".to_owned(), format!("--node-group-auto-discovery=asg:tag={ENABLED}")];
-    cluster.launch(&quick_launch().args(flags).env("AWS_ENDPOINT_URL", moto.url()))
+    quick_launch().args(flags).env("AWS_ENDPOINT_URL", moto.url())
+}
+
+#[test]
+fn on_aws_check_says_what_the_least_policy_loses() {
+    let (Some(moto), Some(cluster)) = (aws(), Cluster::start()) else { return };
+    moto.call("autoscaling", "SetDesiredCapacity", &[("AutoScalingGroupName", "ec2"), ("DesiredCapacity", "1")]);
+    moto.group("empty", &[(ENABLED, "true")]);
+    let actions = ["DescribeAutoScalingGroups", "SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"];
+    let statement =
+        json!({"Effect": "Allow", "Resource": "*", "Action": actions.map(|it| format!("autoscaling:{it}"))});
+    let [id, secret] = moto.allow_only(&json!({"Version": "2012-10-17", "Statement": [statement]}).to_string());
+    let launch = aws_launch(&moto).env("AWS_ACCESS_KEY_ID", id).env("AWS_SECRET_ACCESS_KEY", secret).args(["check"]);
+
+    let output = cluster.command(&launch).output().unwrap();
+    let (report, warnings) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(report.contains("provider aws (ec2, empty): ok"), "{report}{warnings}");
+    for call in ["ScalingActivities", "LaunchTemplateVersions", "InstanceTypes", "Instances"] {
+        assert!(warnings.contains(&format!(":Describe{call} failed")), "{call}: {warnings}");
+    }
+    assert!(warnings.contains("ec2: it is priced as in us-east-1"), "{warnings}");
+
+    let capped = cluster.command(&launch.args(["--max-monthly-price=300"])).output().unwrap();
+    let report = String::from_utf8_lossy(&capped.stdout);
+    assert!(report.contains("problem: empty has no price") && !report.contains("ec2 has no price"), "{report}");
+}
+
+#[test]
+fn on_aws_a_price_cap_holds_with_no_prices_in_the_settings() {
+    let (Some(moto), Some(cluster)) = (aws(), Cluster::start()) else { return };
+    let fleet = Fleet::on_aws(&cluster, &moto);
+    // In the built-in list, an m5.xlarge costs 140 dollars a month.
+    cluster.launch(&aws_launch(&moto).args(["--max-monthly-price=300"]));
+    cluster.deploy(Pod::big("web"), 3);
+    cluster.until("two machines are bought", || fleet.nodes().len() == 2);
+    cluster.stays("the third is not", || fleet.nodes().len() == 2);
 }
 
 #[test]
