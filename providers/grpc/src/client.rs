@@ -1,16 +1,16 @@
 //! The connection to the server, and what its failures mean.
 
 use std::error::Error;
-use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use prost::Message;
 use tidewater_provider::{ErrorKind, ProviderError};
 use tonic::codegen::http::uri::PathAndQuery;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 
+use crate::tls::{secure, with_fix};
 use crate::{Settings, SettingsError};
 
 const SERVICE: &str = "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
@@ -85,25 +85,7 @@ fn endpoint(scheme: &str, address: &str) -> Result<Endpoint, SettingsError> {
     Endpoint::from_shared(format!("{scheme}://{host}:{port}")).map_err(|_| invalid())
 }
 
-fn secure(endpoint: Endpoint, cert: &Path, key: &Path, cacert: &Path) -> Result<Endpoint, SettingsError> {
-    let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let tls = ClientTlsConfig::new()
-        .domain_name(host)
-        .ca_certificate(Certificate::from_pem(read_pem("cacert", cacert, "CERTIFICATE")?))
-        .identity(Identity::from_pem(read_pem("cert", cert, "CERTIFICATE")?, read_pem("key", key, "PRIVATE KEY")?));
-    endpoint.tls_config(tls).map_err(|error| SettingsError(format!("cert, key and cacert: {}", root_cause(&error))))
-}
-
-fn read_pem(setting: &str, path: &Path, kind: &str) -> Result<String, SettingsError> {
-    let invalid = |problem| SettingsError(format!("{setting} {}: {problem}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|error| invalid(error.to_string()))?;
-    if !text.contains(&format!("{kind}-----")) {
-        return Err(invalid(format!("it holds no {kind} in PEM form")));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
     error.source().map_or(error, root_cause)
 }
 
@@ -149,7 +131,9 @@ impl Failure {
 
     fn into_error(self, kind: ErrorKind) -> ProviderError {
         let Self { method, status } = self;
-        let cause = status.source().map_or_else(|| status.message().to_owned(), |cause| root_cause(cause).to_string());
+        let cause = status
+            .source()
+            .map_or_else(|| status.message().to_owned(), |cause| with_fix(root_cause(cause).to_string()));
         // This is gRPC's Retry-After.
         let pushback = status.metadata().get("grpc-retry-pushback-ms").and_then(|ms| ms.to_str().ok()?.parse().ok());
         let error = ProviderError::new(kind, format!("externalgrpc {method} failed ({:?}): {cause}", status.code()));

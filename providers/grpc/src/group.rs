@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidewater_provider::{
-    Group, GroupOptions, Launching, NodeTemplate, Offering, Price, ProviderError, Quantity, Taint, Timestamp,
-};
+use tidewater_provider::{Group, GroupOptions, Launching, NodeTemplate, Offering, Price, Quantity, Taint, Timestamp};
 
 use crate::client::{Client, Failure};
 use crate::messages::{self, GroupId, Nanoseconds, Node, NodeGroup, NodeRef, Options, Seconds};
@@ -21,37 +19,89 @@ const PASSING_TAINTS: [&str; 7] = [
     "status-taint.cluster-autoscaler.kubernetes.io/",
 ];
 
-/// The group, with one offering of the same name. A server's refusal concerns this group alone.
-pub(crate) async fn describe(client: &Client, listed: NodeGroup, currency: &str) -> Result<Group, ProviderError> {
-    let NodeGroup { id, min_size, max_size } = listed;
-    let (mut offering, options) = futures::try_join!(offering(client, &id, currency), options(client, &id))?;
-    let limits = match (u32::try_from(min_size), u32::try_from(max_size)) {
-        (_, Ok(max)) if options.zero_or_max_scaling => Err((max, "zeroOrMaxNodeScaling is not supported".to_owned())),
-        (Ok(min), Ok(max)) if min <= max => Ok((min, max)),
-        _ => Err((min_size.max(max_size).max(0) as u32, format!("{min_size} to {max_size} is not a range of sizes"))),
-    };
-    let (min, max) = limits.unwrap_or_else(|(size, problem)| {
-        offering.disabled = Some(problem);
-        (size, size)
-    });
-    Ok(Group { launching: Launching::BySize, options: overrides(&options), ..Group::new(id, min, max, offering) })
+/// The threshold that we send as the default. Nobody would choose it, so a server that returns it has no opinion.
+const NO_THRESHOLD: f64 = 0.500_000_123;
+
+/// A server's latest answers about a group. All of them are optional, so a call that fails leaves its part as it was.
+#[derive(Clone, Default)]
+pub(crate) struct Description {
+    node: Option<Node>,
+    template: NodeTemplate,
+    /// Why the server gives no template, unless it just lacks the call.
+    template_problem: Option<String>,
+    price: Option<Price>,
+    options: GroupOptions,
+    is_all_or_nothing: bool,
 }
 
-async fn offering(client: &Client, id: &str, currency: &str) -> Result<Offering, ProviderError> {
-    let blank = Offering { id: id.to_owned(), ..Offering::default() };
-    let reply = client.call_optional::<messages::Template>("NodeGroupTemplateNodeInfo", GroupId { id: id.into() });
-    let node = match reply.await {
-        Ok(reply) => reply.and_then(|template| template.node.or(template.old_node)),
-        Err(failure) if failure.is_refusal() => {
-            return Ok(Offering { disabled: Some(failure.of_read().message), ..blank });
+impl Description {
+    pub async fn update(&mut self, client: &Client, id: &str, currency: &str) {
+        self.template_problem = self.update_template(client, id).await.err();
+        if let Some(node) = self.node.clone()
+            && let Ok(price) = price(client, node, currency).await
+        {
+            self.price = price;
         }
-        Err(failure) => return Err(failure.of_read()),
-    };
-    let Some(node) = node else { return Ok(blank) };
-    Ok(match template(node.clone()) {
-        Ok(template) => Offering { template, price: price(client, node, currency).await?, ..blank },
-        Err(problem) => Offering { disabled: Some(format!("the server's template is invalid: {problem}")), ..blank },
-    })
+        if let Err(failure) = self.update_options(client, id).await {
+            tracing::debug!(group = id, "its options stay as they were: {}", failure.of_read());
+        }
+    }
+
+    async fn update_template(&mut self, client: &Client, id: &str) -> Result<(), String> {
+        let reply = client.call_optional::<messages::Template>("NodeGroupTemplateNodeInfo", GroupId { id: id.into() });
+        let reply = reply.await.map_err(|failure| failure.of_read().message)?;
+        let node = reply.and_then(|template| template.node.or(template.old_node));
+        let parsed = node.clone().map(template).transpose();
+        self.template =
+            parsed.map_err(|problem| format!("the server's template is invalid: {problem}"))?.unwrap_or_default();
+        self.node = node;
+        Ok(())
+    }
+
+    async fn update_options(&mut self, client: &Client, id: &str) -> Result<(), Failure> {
+        let given = options(client, id, false).await?;
+        let mut own = given.as_ref().map(overrides).unwrap_or_default();
+        // A false may be our own default come back. The server means it if it also says so against a true.
+        if given.is_some() && own.ignore_daemon_sets_utilization.is_none() {
+            let insists = options(client, id, true).await?.is_some_and(|again| !again.ignore_daemon_sets_utilization);
+            own.ignore_daemon_sets_utilization = insists.then_some(false);
+        }
+        (self.options, self.is_all_or_nothing) = (own, given.is_some_and(|given| given.zero_or_max_scaling));
+        Ok(())
+    }
+
+    /// The group, with one offering of the same name. Without a template the core copies a Node, if it has one.
+    pub fn group(&self, listed: &NodeGroup, has_instances: bool) -> Group {
+        let NodeGroup { id, min_size, max_size } = listed.clone();
+        let mut offering = Offering::new(&id, self.template.clone(), self.price.clone());
+        let problem = self.template_problem.clone().filter(|_| self.node.is_none());
+        offering.disabled = problem.clone().filter(|_| !has_instances);
+        let remark = problem.filter(|_| has_instances).map(|problem| format!("it cannot grow from zero: {problem}"));
+        let limits = match (u32::try_from(min_size), u32::try_from(max_size)) {
+            (_, Ok(max)) if self.is_all_or_nothing => Err((max, "zeroOrMaxNodeScaling is not supported".to_owned())),
+            (Ok(min), Ok(max)) if min <= max => Ok((min, max)),
+            _ => {
+                Err((min_size.max(max_size).max(0) as u32, format!("{min_size} to {max_size} is not a range of sizes")))
+            }
+        };
+        let (min, max) = limits.unwrap_or_else(|(size, problem)| {
+            offering.disabled = Some(problem);
+            (size, size)
+        });
+        Group {
+            launching: Launching::BySize,
+            options: self.options.clone(),
+            remark,
+            ..Group::new(id, min, max, offering)
+        }
+    }
+
+    /// The template's annotations by which a server tells a Node's group. Its others may be one machine's own.
+    pub fn annotations_naming(&self, group: &str) -> BTreeMap<String, String> {
+        let mut annotations = self.node.clone().and_then(|node| node.metadata).unwrap_or_default().annotations;
+        annotations.retain(|_, value| value == group);
+        annotations
+    }
 }
 
 fn template(node: Node) -> Result<NodeTemplate, String> {
@@ -81,7 +131,7 @@ fn quantities(amounts: BTreeMap<String, messages::Quantity>) -> Result<BTreeMap<
     amounts.into_iter().map(parse).collect()
 }
 
-async fn price(client: &Client, node: Node, currency: &str) -> Result<Option<Price>, ProviderError> {
+async fn price(client: &Client, node: Node, currency: &str) -> Result<Option<Price>, Failure> {
     let messages::ObjectMeta { name, labels, annotations } = node.metadata.unwrap_or_default();
     let node = Some(NodeRef { provider_id: node.spec.unwrap_or_default().provider_id, name, labels, annotations });
     let now = Timestamp::now().as_second();
@@ -91,10 +141,13 @@ async fn price(client: &Client, node: Node, currency: &str) -> Result<Option<Pri
     Ok((price.is_finite() && price > 0.0).then(|| Price::hourly(price, currency)))
 }
 
-async fn options(client: &Client, id: &str) -> Result<Options, ProviderError> {
+async fn options(client: &Client, id: &str, ignore_daemon_sets_utilization: bool) -> Result<Option<Options>, Failure> {
     // Zeros, so that defaults which come back unchanged override nothing. Go servers crash on absent durations.
     let (old, new) = (Some(Nanoseconds::default()), Some(Seconds::default()));
     let defaults = Options {
+        utilization_threshold: NO_THRESHOLD,
+        gpu_utilization_threshold: NO_THRESHOLD,
+        ignore_daemon_sets_utilization,
         old_unneeded_time: old,
         old_unready_time: old,
         old_provision_time: old,
@@ -105,17 +158,18 @@ async fn options(client: &Client, id: &str) -> Result<Options, ProviderError> {
     };
     let request = messages::OptionsRequest { id: id.to_owned(), defaults: Some(defaults) };
     let reply: messages::OptionsResponse = empty_if_refused(client.call("NodeGroupGetOptions", request).await)?;
-    Ok(reply.options.unwrap_or_default())
+    Ok(reply.options)
 }
 
 /// Older servers answer the calls that they lack with any error, not only `Unimplemented`.
-fn empty_if_refused<T: Default>(reply: Result<T, Failure>) -> Result<T, ProviderError> {
-    reply.or_else(|failure| if failure.is_refusal() { Ok(T::default()) } else { Err(failure.of_read()) })
+fn empty_if_refused<T: Default>(reply: Result<T, Failure>) -> Result<T, Failure> {
+    reply.or_else(|failure| if failure.is_refusal() { Ok(T::default()) } else { Err(failure) })
 }
 
-/// The protocol cannot tell zero from unset, and a wait of zero would remove nodes at once: zero overrides nothing.
+/// The protocol cannot tell zero from unset. A wait of zero would remove nodes at once, so it overrides nothing, but a
+/// threshold of zero keeps all but empty nodes, so it holds.
 fn overrides(options: &Options) -> GroupOptions {
-    let fraction = |value: f64| (value > 0.0 && value <= 1.0).then_some(value);
+    let fraction = |value: f64| ((0.0..=1.0).contains(&value) && value != NO_THRESHOLD).then_some(value);
     let duration = |new: Option<Seconds>, old: Option<Nanoseconds>| {
         let new =
             new.map(|Seconds { seconds, nanos }| seconds.saturating_mul(1_000_000_000).saturating_add(nanos.into()));

@@ -1,4 +1,4 @@
-//! A client for Cluster Autoscaler's `externalgrpc` protocol, so that its provider servers work unchanged.
+//! A client for Cluster Autoscaler's `externalgrpc` protocol.
 //!
 //! Both generations of field numbers are spoken at once, over plaintext or mutual TLS.
 //!
@@ -9,12 +9,14 @@
 //! # Ok::<(), tidewater_grpc::SettingsError>(())
 //! ```
 
+mod changes;
 mod client;
 mod group;
+mod membership;
 mod messages;
 mod provider;
-mod recent;
 mod settings;
+mod tls;
 
 pub use provider::Grpc;
 pub use settings::{ClusterAutoscalerFlags, Settings, SettingsError};

@@ -29,6 +29,18 @@ pub struct NodeGroup {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct NodeQuestion {
+    #[prost(message, optional, tag = "1")]
+    pub node: Option<NodeRef>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct GroupOfNode {
+    #[prost(message, optional, tag = "1")]
+    pub group: Option<NodeGroup>,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct TargetSize {
     #[prost(int32, tag = "1")]
     pub size: i32,

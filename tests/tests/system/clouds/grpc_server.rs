@@ -18,12 +18,21 @@ pub struct GrpcServer {
 }
 
 impl GrpcServer {
-    /// `flags` may have `--old` and `--tls`.
+    /// `flags` may have `--old`, `--tls`, `--self-signed=HOST` and `--expired`.
     pub fn start(flags: &[&str]) -> Option<Self> {
+        Self::run("grpc_server.py", flags)
+    }
+
+    /// One of the classes in `grpc_imitations.py`.
+    pub fn imitating(name: &str) -> Option<Self> {
+        Self::run("grpc_imitations.py", &[name])
+    }
+
+    fn run(script: &str, flags: &[&str]) -> Option<Self> {
         let mut python = super::python()?;
         let (folder, port) = (Folder::new("grpc"), Port::reserve());
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/clouds/grpc_server.py");
-        python.arg(script).arg(folder.path()).arg(port.address().to_string()).args(flags);
+        let script = format!("{}/tests/system/clouds/{script}", env!("CARGO_MANIFEST_DIR"));
+        python.arg("-B").arg(script).arg(folder.path()).arg(port.address().to_string()).args(flags);
         let process = super::serve(&mut python, &folder, &port);
         let server = Self { process, port, folder, behaviour: RefCell::default() };
         server.set("groups", json!([{"id": "workers", "min": 0, "max": 5, "debug": "for people"}]));
@@ -35,8 +44,9 @@ impl GrpcServer {
     /// Changes how the server behaves. Besides the keys that `start` sets, it reads:
     ///
     /// - `options` and `unneeded_seconds`: changes to the defaults that it is sent;
-    /// - `fail`: a status code by method; `hold`: a method whose calls wait;
-    /// - `makes_nothing`, `instance_error` and `lists_the_deleted`: what becomes of increases and deletions.
+    /// - `fail`: a status code by method, or by method and group; `hold`: a method whose calls wait;
+    /// - `makes_nothing`, `instance_error` and `lists_the_deleted`: what becomes of increases and deletions;
+    /// - `disowns`: whether it counts no Node to any group.
     pub fn set(&self, key: &str, value: Value) {
         let mut behaviour = self.behaviour.borrow_mut();
         behaviour[key] = value;
