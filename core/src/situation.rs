@@ -80,16 +80,21 @@ impl Account {
         Ok(account)
     }
 
-    /// Works out which instance each Node is: by provider ID, else by name.
+    /// Works out which instance each Node is: by provider ID, else by name, with or without a domain.
     ///
     /// A Node keeps the ID that its provider ID gives even if no such instance is listed.
     pub fn pair(&mut self, snapshot: &Snapshot, identify: impl Fn(&str) -> NodeMatch) {
         let by_name: rustc_hash::FxHashMap<_, _> =
             self.instances().map(|each| (each.name.as_str(), &each.id)).collect();
+        let by_host = |name: &str| {
+            name.split_once('.')
+                .filter(|(host, _)| snapshot.node_id(host).is_none())
+                .and_then(|(host, _)| by_name.get(host))
+        };
         let paired = snapshot.nodes().filter_map(|(_, node)| {
             let id = match identify(&node.provider_id) {
                 NodeMatch::Instance(id) => id,
-                NodeMatch::ByName => (*by_name.get(node.name.as_str())?).clone(),
+                NodeMatch::ByName => (*by_name.get(node.name.as_str()).or_else(|| by_host(&node.name))?).clone(),
                 NodeMatch::Foreign => return None,
             };
             Some((node.name.to_string(), id))

@@ -189,6 +189,7 @@ async fn recall(shared: &Shared) -> Memory {
             Ok(status) => {
                 shared.pause_by_annotation(observe::is_paused(status.as_ref()));
                 let mut memory = observe::memory_in(status.as_ref(), shared.clock.now());
+                memory.restored_at = Some(shared.clock.now());
                 memory.forget_misconfigurations();
                 return memory;
             }

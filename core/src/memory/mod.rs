@@ -28,12 +28,17 @@ pub struct Memory {
     pub(crate) joined: BTreeSet<String>,
     /// Set when stored state was missing or unreadable: any instance from before then may have had a Node.
     pub(crate) lost_at: Option<Timestamp>,
+    /// When it was read back from where it was stored. Nobody may have watched for a long time before that.
+    #[serde(skip)]
+    pub(crate) restored_at: Option<Timestamp>,
     /// The instances whose Node was deleted while nothing kept it, by key.
     pub(crate) vacated: BTreeMap<String, Vacated>,
     /// Where the data of each volume lies that keeps it on whichever node uses it.
     pub(crate) whereabouts: BTreeMap<String, Whereabouts>,
     /// The instances that have yet to come up and run a pod, by key.
     pub(crate) newcomers: BTreeMap<String, Newcomer>,
+    /// Since when each Node has been unfit for pods that calls itself ready, as one with a start-up taint does.
+    pub(crate) unfit: BTreeMap<String, Timestamp>,
     /// Since when each node has been unneeded.
     pub(crate) unneeded: BTreeMap<String, Timestamp>,
     /// Those that evict pods or buy nodes, from their start until shortly after their end.

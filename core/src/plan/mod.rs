@@ -168,6 +168,8 @@ pub enum NoticeKind {
     DisruptionRegretted,
     /// A group is below a minimum that is not enforced.
     BelowMinimum,
+    /// A group's new nodes add nothing to its headroom, so no more are bought for that.
+    HeadroomInVain,
 }
 
 /// Figures for the whole cluster.

@@ -121,6 +121,12 @@ impl Planner<'_> {
             }
         }
         volumes::check_losses(state, instance, state.snapshot.node(id), removal)?;
+        for release in &removal.releases {
+            let exists = state.snapshot.claim(&release.claim).is_some_and(|claim| claim.metadata.uid == release.uid);
+            if exists && volumes::pinned_claims(state, instance).all(|claim| claim != release.claim) {
+                return object(format!("claim {} can be used on another node now", release.claim));
+            }
+        }
         match stage {
             Stage::Tainted if !is_dead && instance.state != NodeState::Ready => {
                 object(format!("it is {} now", instance.state))

@@ -44,6 +44,8 @@ mod scale_up;
 mod state;
 mod summary;
 
+pub(crate) use self::scale_down::volumes::claim_of;
+
 pub use scale_up::expander::{Candidate, Expander};
 use tidewater_sim::Snapshot;
 use tidewater_sim::fit::{Fitter, Inline};

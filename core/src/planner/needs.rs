@@ -7,11 +7,11 @@ use tidewater_provider::Headroom;
 use tidewater_sim::{NodeId, Resources, Snapshot};
 
 use super::feedback::node_pods;
-use super::forecast::{Arrival, ForecastNode};
+use super::forecast::{Arrival, Forecast, ForecastNode};
 use super::scale_up::Market;
-use super::state::GroupIx;
-use super::state::usage::is_workload;
-use crate::plan::{Keep, Limit};
+use super::state::usage::{is_scheduled_workload, is_workload};
+use super::state::{GroupIx, InstanceInfo};
+use crate::plan::{Keep, Limit, NodeState};
 
 /// What a group lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,19 +25,26 @@ pub struct Shortfall {
 impl Shortfall {
     /// Of `nodes`, it reads those that are in the group and in the snapshot.
     pub fn of(market: &Market<'_>, group: GroupIx, snapshot: &Snapshot, nodes: &[ForecastNode]) -> Self {
-        let spec = market.state.groups[group].spec;
-        let mut short = Self { minimum: spec.min, spare_nodes: spec.headroom.nodes, spare_slots: spec.headroom.slots };
-        let mut own = nodes.iter().filter(|node| node.group == Some(group) && snapshot.has_node(node.id));
-        while short != Self::default()
-            && let Some(node) = own.next()
-        {
-            short.minimum = short.minimum.saturating_sub(1);
-            short.spare_nodes = short.spare_nodes.saturating_sub(is_spare(market, snapshot, node).into());
-            if short.spare_slots > 0 && is_open(market, snapshot, node) {
-                short.spare_slots = short.spare_slots.saturating_sub(slots_in(snapshot.free(node.id), &spec.headroom));
+        Self::among(market, group, snapshot, [nodes; 3])
+    }
+
+    /// The same, given the nodes that may count toward each of the three. It reads only as many as it must.
+    fn among(market: &Market<'_>, group: GroupIx, snapshot: &Snapshot, nodes: [&[ForecastNode]; 3]) -> Self {
+        let lacks = |mut wanted: u32, nodes: &[ForecastNode], gives: &dyn Fn(&ForecastNode) -> u32| {
+            let mut own = nodes.iter().filter(|node| node.group == Some(group) && snapshot.has_node(node.id));
+            while wanted > 0
+                && let Some(node) = own.next()
+            {
+                wanted = wanted.saturating_sub(gives(node));
             }
+            wanted
+        };
+        let (spec, [all, empty, roomy]) = (market.state.groups[group].spec, nodes);
+        Self {
+            minimum: lacks(spec.min, all, &|_| 1),
+            spare_nodes: lacks(spec.headroom.nodes, empty, &|node| is_spare(market, snapshot, node).into()),
+            spare_slots: lacks(spec.headroom.slots, roomy, &|node| spare_slots(market, snapshot, node)),
         }
-        short
     }
 }
 
@@ -61,6 +68,33 @@ fn is_open(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -> boo
     node.arrival != Arrival::Closed && !real.unschedulable && !repels
 }
 
+/// How many of its group's slots a node holds.
+fn spare_slots(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -> u32 {
+    let headroom = node.group.map(|group| &market.state.groups[group].spec.headroom);
+    let headroom = headroom.filter(|headroom| headroom.slots > 0 && is_open(market, snapshot, node));
+    headroom.map_or(0, |headroom| slots_in(snapshot.free(node.id), headroom))
+}
+
+/// Whether the group's two newest nodes add nothing to its headroom although no scheduled pod has taken them, as when
+/// each comes with a cordon. A third would be no better.
+pub fn is_headroom_in_vain(market: &Market<'_>, group: GroupIx, forecast: &Forecast) -> bool {
+    let (state, snapshot) = (market.state, &forecast.snapshot);
+    let headroom = &state.groups[group].spec.headroom;
+    let is_useless = |id: NodeId| {
+        let node = forecast.nodes.iter().find(|node| node.id == id && node.arrival != Arrival::Coming);
+        node.filter(|_| !state.snapshot.pods_on(id).any(|pod| is_scheduled_workload(pod))).is_some_and(|node| {
+            (headroom.nodes > 0 && !is_spare(market, snapshot, node))
+                || (headroom.slots > 0 && spare_slots(market, snapshot, node) == 0)
+        })
+    };
+    let instances = state.instances_of(&state.groups[group]).filter(|_| keeps_headroom(headroom));
+    let mut instances: Vec<_> = instances.filter(|instance| instance.counts()).collect();
+    instances.sort_by_key(|instance| instance.created);
+    let is_dud =
+        |instance: &&InstanceInfo<'_>| instance.state == NodeState::Ready && instance.node.is_some_and(is_useless);
+    instances.last_chunk::<2>().is_some_and(|newest| newest.iter().all(is_dud))
+}
+
 /// Whether a node counts as one of the empty nodes that its group keeps.
 pub fn is_spare(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -> bool {
     let Some(group) = node.group.filter(|group| market.state.groups[*group].spec.headroom.nodes > 0) else {
@@ -70,8 +104,17 @@ pub fn is_spare(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -
     workloads.all(|pod| node_pods::is_agent(pod, &market.agents[group])) && is_open(market, snapshot, node)
 }
 
-/// The groups that have a minimum or headroom, each with its nodes and what it lacks before a disruption.
-pub struct Baseline(Vec<(GroupIx, Vec<ForecastNode>, Shortfall)>);
+/// The groups that have a minimum or headroom, before a disruption.
+pub struct Baseline(Vec<GroupBaseline>);
+
+/// A disruption only takes room away, so no node outside these lists can make up for it.
+struct GroupBaseline {
+    group: GroupIx,
+    short: Shortfall,
+    all: Vec<ForecastNode>,
+    empty: Vec<ForecastNode>,
+    roomy: Vec<ForecastNode>,
+}
 
 impl Baseline {
     pub fn of(market: &Market<'_>, snapshot: &Snapshot, nodes: &[ForecastNode]) -> Self {
@@ -82,24 +125,33 @@ impl Baseline {
         let mut nodes: Vec<_> = nodes.iter().copied().filter(|node| node.group.is_some_and(has_needs)).collect();
         nodes.sort_by_key(|node| node.group);
         let of_group = |own: &[ForecastNode]| {
-            own[0].group.map(|group| (group, own.to_vec(), Shortfall::of(market, group, snapshot, own)))
+            let (group, present) = (own[0].group?, own.iter().copied().filter(|node| snapshot.has_node(node.id)));
+            Some(GroupBaseline {
+                group,
+                short: Shortfall::of(market, group, snapshot, own),
+                all: own.to_vec(),
+                empty: present.clone().filter(|node| is_spare(market, snapshot, node)).collect(),
+                roomy: present.filter(|node| spare_slots(market, snapshot, node) > 0).collect(),
+            })
         };
         Self(nodes.chunk_by(|a, b| a.group == b.group).filter_map(of_group).collect())
     }
 
     /// Counts a node that the disruption buys.
     pub fn add(&mut self, node: ForecastNode) {
-        self.0.iter_mut().filter(|(group, ..)| node.group == Some(*group)).for_each(|(_, nodes, _)| nodes.push(node));
+        if let Some(own) = self.0.iter_mut().find(|own| node.group == Some(own.group)) {
+            [&mut own.all, &mut own.empty, &mut own.roomy].into_iter().for_each(|nodes| nodes.push(node));
+        }
     }
 
     /// Checks that no group lacks more headroom than it did, and that none of `shrunk` is further from its minimum.
     pub fn check(&self, market: &Market<'_>, snapshot: &Snapshot, shrunk: &[GroupIx]) -> Result<(), Keep> {
-        for (group, nodes, before) in &self.0 {
+        for GroupBaseline { group, short: before, all, empty, roomy } in &self.0 {
             let (spec, has_shrunk) = (market.state.groups[*group].spec, shrunk.contains(group));
             if !has_shrunk && !keeps_headroom(&spec.headroom) {
                 continue;
             }
-            let now = Shortfall::of(market, *group, snapshot, nodes);
+            let now = Shortfall::among(market, *group, snapshot, [all, empty, roomy]);
             if has_shrunk && now.minimum > before.minimum {
                 return Err(Keep::Minimum { limit: Limit::GroupSize(spec.min) });
             } else if now.spare_nodes > before.spare_nodes || now.spare_slots > before.spare_slots {
@@ -111,7 +163,7 @@ impl Baseline {
 
     /// The nodes that are the groups' empty ones, preferring those that come first by `rank`.
     pub fn spares<K: Ord>(&self, market: &Market<'_>, snapshot: &Snapshot, rank: impl Fn(NodeId) -> K) -> Vec<NodeId> {
-        let of_group = |(group, nodes, _): &(GroupIx, Vec<ForecastNode>, _)| {
+        let of_group = |GroupBaseline { group, empty: nodes, .. }: &GroupBaseline| {
             let mut empty: Vec<_> =
                 nodes.iter().filter(|node| is_spare(market, snapshot, node)).map(|node| node.id).collect();
             empty.sort_by_cached_key(|node| rank(*node));

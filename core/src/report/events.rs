@@ -224,6 +224,7 @@ fn notice_subject(kind: NoticeKind) -> (About<'static>, &'static str) {
         NoticeKind::PodStaysPending => (Status, "PodStaysPending"),
         NoticeKind::DisruptionRegretted => (Status, "DisruptionRegretted"),
         NoticeKind::BelowMinimum => (Status, "BelowMinimum"),
+        NoticeKind::HeadroomInVain => (Status, "HeadroomInVain"),
         NoticeKind::NodeLingers => (Status, "NodeLingers"),
         NoticeKind::PricesDoNotCompare => (Status, "PricesDoNotCompare"),
     }

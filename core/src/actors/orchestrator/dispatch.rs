@@ -12,7 +12,9 @@ use crate::actors::provider::Launch;
 use crate::actors::removal::{self, Halt, Job, Remover};
 use crate::clock::between;
 use crate::cluster::{NodeEdit, Permission};
+use crate::names::RELEASED_VOLUMES;
 use crate::plan::{Cleanup, Fate, Keep, Mark, MarkChange, Purchase, Removal, VolumeHold};
+use crate::planner::claim_of;
 use crate::report::Planned;
 use crate::{Happening, InstanceRef, Memory, OpenOrder, Plan};
 
@@ -145,12 +147,31 @@ impl Orchestrator {
         }
         self.unseen_marks.insert(node.clone(), (*change, Instant::now() + MARK_AGAIN));
         self.marks.insert(node.clone(), *change);
+        let mut edits = if *change == MarkChange::UndoRemoval { self.unfinished_releases(node) } else { Vec::new() };
+        edits.push(edit);
         let (shared, turns, node, change) = (self.shared.clone(), self.node_edits.clone(), node.clone(), *change);
         self.spawn(context, async move {
             let _turn = turns.acquire().await;
-            let result = if shared.may_write() { shared.cluster.edit_node(&node, &edit).await } else { Ok(()) };
+            let mut result = Ok(());
+            for edit in &edits {
+                if result.is_ok() && shared.may_write() {
+                    result = shared.cluster.edit_node(&node, edit).await;
+                }
+            }
             Outcome::Mark { node, change, result }
         });
+    }
+
+    /// Takes back the consents that a removal recorded on its Node, for the claims that it did not get to delete.
+    fn unfinished_releases(&self, node: &str) -> Vec<NodeEdit> {
+        let snapshot = &self.view.snapshot;
+        let recorded = snapshot.node_id(node).and_then(|id| snapshot.node(id).annotations.get(RELEASED_VOLUMES));
+        let is_claimed = |name: &&str| {
+            let claim = snapshot.volume(name).and_then(|volume| claim_of(snapshot, volume));
+            claim.is_some_and(|claim| claim.metadata.deletion_timestamp.is_none())
+        };
+        let names = recorded.into_iter().flat_map(|names| names.split(','));
+        names.filter(is_claimed).map(|name| NodeEdit::RetainVolume(name.to_owned())).collect()
     }
 
     fn remove(&mut self, removal: &Removal, context: &mut Context<Self>) {
@@ -192,8 +213,10 @@ impl Orchestrator {
         let (shared, orchestrator, cleanup) = (self.shared.clone(), context.address(), cleanup.clone());
         let vacated = self.memory.vacated.get(&cleanup.instance.key());
         let node = vacated.map_or(&instance.name, |vacated| &vacated.node).clone();
+        let owner = instance.owner.clone();
         self.spawn(context, async move {
-            let last_look = async || removal::look_before_cleanup(&shared, &orchestrator, &cleanup, &node).await;
+            let last_look =
+                async || removal::look_before_cleanup(&shared, &orchestrator, &cleanup, &node, &owner).await;
             let result = async {
                 last_look().await?;
                 link.terminate(instance, last_look).await

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use actix::Addr;
 use futures::future::try_join_all;
+use tidewater_provider::Owner;
 use tidewater_sim::wire::{self, Kind, Object};
 use tidewater_sim::{Key, Pod};
 
@@ -44,19 +45,21 @@ fn contents_of(node: &str) -> Vec<(Kind, Scope)> {
     ]
 }
 
-/// Whether an instance without a Node may still go. `node` is the name that its Node had, or would have.
+/// Whether an instance without a Node may still go. `node` is the name that its Node had, or may have.
 pub async fn look_before_cleanup(
     shared: &Shared,
     orchestrator: &Addr<Orchestrator>,
     cleanup: &Cleanup,
     node: &str,
+    owner: &Owner,
 ) -> Result<(), String> {
-    if node.is_empty() || matches!(cleanup.cause, CleanupCause::Failed(_)) {
+    if matches!(cleanup.cause, CleanupCause::Failed(_)) {
         return Ok(());
     }
-    let look = async {
-        ask(orchestrator, Look::Cleanup(cleanup.instance.key()), list(shared, contents_of(node)).await?).await
-    };
+    let mut scopes = if node.is_empty() { Vec::new() } else { contents_of(node) };
+    // We did not name a member of a cloud's group, so its Node may have any name.
+    scopes.extend((*owner == Owner::Group).then_some((Kind::Node, Scope::All)));
+    let look = async { ask(orchestrator, Look::Cleanup(cleanup.instance.key()), list(shared, scopes).await?).await };
     look.await.map_err(|setback| Abort::from(setback).cause)
 }
 

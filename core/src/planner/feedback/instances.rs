@@ -49,6 +49,9 @@ pub fn follow(state: &ClusterState<'_>, draft: &mut Draft) {
             *owed = 0;
         }
     }
+    let unready = state.nodes.iter().filter(|node| node.state == NodeState::Unready);
+    let unfit = unready.map(|node| state.snapshot.node(node.id)).filter(|node| node.ready);
+    draft.memory.unfit = unfit.map(|node| (node.name.to_string(), state.unready_since(node))).collect();
     watch_gone_nodes(state, draft);
 }
 
@@ -149,8 +152,10 @@ fn is_known_never_to_have_joined(state: &ClusterState<'_>, instance: &InstanceIn
     let is_dated = instance.listing.is_some_and(|listing| listing.created.is_some())
         || memory.lost_at.is_none()
         || first_order.is_some_and(|ordered| first_seen > ordered);
-    !memory.joined.contains(&instance.key)
-        && (was_never_made || (is_remembered && is_dated && first_seen < instance.deadline))
+    // It would have been deleted by then, had anybody been watching.
+    let long_overdue = after(instance.deadline, state.groups[instance.group].provision_time);
+    let was_followed = first_seen < instance.deadline && memory.restored_at.is_none_or(|at| at < long_overdue);
+    !memory.joined.contains(&instance.key) && (was_never_made || (is_remembered && is_dated && was_followed))
 }
 
 /// Until when an instance without a Node is given time to get one.
@@ -177,14 +182,15 @@ fn clear_away(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, draft: &mut
     } else if state.now < last_chance(state, instance) {
         return draft.wake_at(last_chance(state, instance));
     }
-    if let Some(given_up) = draft.memory.given_up.get(instance.name) {
+    let reference = state.reference(instance);
+    if let Some(given_up) = draft.memory.given_up.get(&reference.name) {
         return draft.wake_at(given_up.until);
     }
     if state.halt.is_none() && group.account.failure.is_none() {
         if cause == CleanupCause::NodeDeleted {
             owe_a_replacement(state, group, draft);
         }
-        draft.plan.cleanups.push(Cleanup { instance: state.reference(instance), price: instance.price.clone(), cause });
+        draft.plan.cleanups.push(Cleanup { instance: reference, price: instance.price.clone(), cause });
     }
 }
 

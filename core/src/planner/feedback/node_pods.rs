@@ -96,21 +96,29 @@ pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson:
     let hides_a_pod = |node: &str| state.situation.unreadable.iter().any(|it| it.node.as_deref() == Some(node));
     let is_legible = |witness: &&Witness<'_>| !hides_a_pod(&state.snapshot.node(witness.id).name);
     let sample: Vec<_> = witnesses.iter().filter(is_legible).take(SAMPLE).collect();
-    // Only a pod that was seen being made shows that it was made with its node's name. So it vouches for its like.
+    // Only a pod that was seen being made shows that it was made with its node's name. It vouches for an older one of
+    // its name on another node, but not for several: those are an operator's ordinary pods.
     let all = sample.iter().flat_map(|witness| state.snapshot.pods_on(witness.id));
     let tied = all.filter(|pod| is_an_operators(pod) && pod.is_tied_to_a_node()).map(|pod| agent_name(pod));
     let known: BTreeSet<_> = tied.chain(lesson.agents.keys().cloned()).collect();
+    let is_sure = |pod: &Pod| pod.is_daemon() || pod.is_tied_to_a_node();
     let is_known = |pod: &Pod| !known.is_empty() && is_an_operators(pod) && known.contains(&agent_name(pod));
     for &witness in &sample {
         let pods = state.snapshot.pods_on(witness.id).filter(|pod| !is_counted_elsewhere(pod) && pod.deleted.is_none());
-        for pod in pods.filter(|pod| {
-            pod.is_daemon() || ((pod.is_tied_to_a_node() || is_known(pod)) && pod.claims().next().is_none())
-        }) {
-            let sightings = found.entry(agent_name(pod)).or_default();
-            match sightings.last_mut().filter(|(seen_on, ..)| seen_on.id == witness.id) {
-                Some((_, requests, _)) => requests.add(pod.requests()),
-                None => sightings.push((witness, pod.requests().clone(), is_an_operators(pod) || pod.is_daemon())),
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for pod in
+            pods.filter(|pod| pod.is_daemon() || ((is_sure(pod) || is_known(pod)) && pod.claims().next().is_none()))
+        {
+            by_name.entry(agent_name(pod)).or_default().push(pod);
+        }
+        for (name, mut pods) in by_name {
+            if pods.len() > 1 {
+                pods.retain(|pod| is_sure(pod));
             }
+            let Some(first) = pods.first() else { continue };
+            let mut requests = Resources::default();
+            pods.iter().for_each(|pod| requests.add(pod.requests()));
+            found.entry(name).or_default().push((witness, requests, is_an_operators(first) || first.is_daemon()));
         }
     }
     let has = |witness: &Witness<'_>, name: &str| {

@@ -1,10 +1,11 @@
 //! Pods that stay pending although a plan has provided for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewater_sim::{Filter, Pod};
+use tidewater_sim::{Filter, NodeId, Pod, Snapshot};
 
 use crate::clock::{after, between, doubling};
 use crate::memory::Misses;
@@ -14,7 +15,7 @@ use crate::planner::draft::Draft;
 use crate::planner::forecast::Forecast;
 use crate::planner::scale_up::Market;
 use crate::planner::state::ClusterState;
-use crate::planner::state::usage::is_workload;
+use crate::planner::state::usage::is_scheduled_workload;
 use crate::{Memory, Settings};
 
 /// How long a pod that fits may stay pending before the scheduler is made to try it again. The wait then doubles.
@@ -42,18 +43,25 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
         let instances = state.group_named(group).into_iter().flat_map(|group| state.instances_of(group));
         let arrived = instances
             .filter(|it| it.offering == offering && matches!(it.state, NodeState::Starting | NodeState::Ready));
-        let Some(id) = arrived.max_by_key(|instance| instance.created).and_then(|instance| instance.node) else {
-            continue;
-        };
+        let newest = arrived.max_by_key(|instance| instance.created);
+        let Some((instance, id)) = newest.and_then(|instance| Some((instance, instance.node?))) else { continue };
         let (node, mut snapshot) = (state.snapshot.node(id), forecast.snapshot.clone());
-        let scheduled = state.snapshot.pods_on(id).filter(|pod| is_workload(pod) && !pod.is_tied_to_a_node());
+        // A cordon on a node that has worked is an operator's, and says nothing about the next node.
+        if node.unschedulable && !memory.newcomers.contains_key(&instance.key) {
+            continue;
+        }
+        let scheduled = state.snapshot.pods_on(id).filter(|pod| is_scheduled_workload(pod));
         scheduled.for_each(|pod| snapshot.unplace(pod, id));
+        let mut bare = snapshot.clone();
+        snapshot.pods_on(id).for_each(|pod| bare.unplace(pod, id));
         for pod in pods.into_iter().filter(|pod| pod.created <= node.created) {
-            let probe = snapshot.probe(pod);
-            let rejection =
-                snapshot.check(&probe, id).err().filter(|_| probe.blocked().is_none() && !node.unschedulable);
-            if rejection.is_some_and(|it| !matches!(it.filter(), Filter::PodTopologySpread | Filter::InterPodAffinity))
-            {
+            let is_missed = match rejecting_filter(&mut snapshot, pod, id) {
+                None | Some(Filter::PodTopologySpread) => false,
+                // Only the pods that come with the node will be on the next one too.
+                Some(Filter::InterPodAffinity) => rejecting_filter(&mut bare, pod, id).is_none(),
+                Some(_) => true,
+            };
+            if is_missed {
                 let misses = memory.misses.entry(pod.key.clone()).or_default();
                 if misses.node != node.name && (misses.count == 0 || misses.has_reordered) {
                     let (uid, node, count) =
@@ -71,6 +79,11 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
         );
         draft.notice(NoticeKind::BreakerOpen, message);
     }
+}
+
+fn rejecting_filter(snapshot: &mut Snapshot, pod: &Arc<Pod>, node: NodeId) -> Option<Filter> {
+    let probe = snapshot.probe(pod);
+    snapshot.check(&probe, node).err().filter(|_| probe.blocked().is_none()).map(|rejection| rejection.filter())
 }
 
 /// Notes the pods that have missed a node and get another.

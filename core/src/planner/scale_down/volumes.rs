@@ -38,7 +38,7 @@ pub fn losses(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, node: &Node
         let release = ClaimRelease { claim: claim.metadata.key(), uid, volume: name, consent };
         // A roaming volume works on the next node, and an ephemeral claim goes with its pod.
         let is_ephemeral = uses_of(state.snapshot, claim).any(|(pod, used)| is_ephemeral_of(claim, pod, &used));
-        if matches!(tie, Tie::UsedHere | Tie::PerhapsUsedHere) || is_ephemeral {
+        if !tie.is_pinned() || is_ephemeral {
             losses.abandoned.push(release);
         } else {
             check_replaceable(state, claim).map_err(keep)?;
@@ -57,15 +57,14 @@ pub fn check_losses(
 ) -> Result<(), Keep> {
     let snapshot = state.snapshot;
     for (volume, tie) in state.data_on(instance) {
+        let is_ephemeral = |release| tie.is_pinned() && removal.abandoned.contains(release);
         let mut planned = removal.releases.iter().chain(&removal.abandoned);
         let planned = planned.find(|release| release.volume == volume.metadata.name);
         let verdict = match (claim_of(snapshot, volume), planned) {
             (Some(claim), Some(release)) if still_consents(snapshot, volume, claim, release) => Ok(()),
             (Some(_), _) => Err(VolumeHold::NoConsent),
             // An ephemeral claim has gone with its pod, and its consent with it.
-            (None, Some(release)) if release.consent != Consent::Volume && removal.abandoned.contains(release) => {
-                Ok(())
-            }
+            (None, Some(release)) if release.consent != Consent::Volume && is_ephemeral(release) => Ok(()),
             (None, _) => check_unclaimed(node, volume),
         };
         verdict.map_err(|hold| keep(snapshot, volume, tie, hold))?;
@@ -78,7 +77,7 @@ pub fn pinned_claims<'a>(
     state: &'a ClusterState<'_>,
     instance: &InstanceInfo<'_>,
 ) -> impl Iterator<Item = Key> + use<'a> {
-    let pinned = state.data_on(instance).into_iter().filter(|(_, tie)| matches!(tie, Tie::Pinned | Tie::PerhapsPinned));
+    let pinned = state.data_on(instance).into_iter().filter(|(_, tie)| tie.is_pinned());
     let snapshot = state.snapshot;
     pinned.filter_map(move |(volume, _)| Some(claim_of(snapshot, volume)?.metadata.key()))
 }
@@ -96,7 +95,7 @@ fn keep(snapshot: &Snapshot, volume: &Volume, tie: Tie, hold: VolumeHold) -> Kee
 }
 
 /// The claim that a volume is bound to, and not a later one of the same name.
-fn claim_of<'a>(snapshot: &'a Snapshot, volume: &Volume) -> Option<&'a Claim> {
+pub fn claim_of<'a>(snapshot: &'a Snapshot, volume: &Volume) -> Option<&'a Claim> {
     let reference = volume.spec.claim_ref.as_ref()?;
     snapshot.claim(&reference.key()).filter(|claim| reference.uid.is_empty() || claim.metadata.uid == reference.uid)
 }

@@ -72,7 +72,9 @@ impl<'a> Market<'a> {
 
 /// Plans the purchases, and returns the forecast with the new nodes in it and the pending pods placed.
 pub fn plan(market: &Market<'_>, mut forecast: Forecast, draft: &mut Draft) -> Forecast {
+    let useless_spares = spares::groups_with_useless_spares(market, &forecast, draft);
     let (mut packing, reports, unplaced) = use_existing_room(market, &mut forecast, None, draft);
+    packing.useless_spares = useless_spares;
     recall::take_back_nodes(&mut packing, draft);
     let delayed_until = still_filling_until(&packing, draft);
     if let Some(until) = delayed_until {

@@ -13,6 +13,7 @@ use crate::plan::{Purchase, PurchaseCause};
 use crate::planner::forecast::{Arrival, Forecast, ForecastNode};
 use crate::planner::limits::Ceiling;
 use crate::planner::offers::OfferIx;
+use crate::planner::state::GroupIx;
 
 /// A node that this plan buys.
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub struct Packing<'a> {
     pub bought: Vec<Bought>,
     /// What the next purchases are for.
     pub cause: PurchaseCause,
+    /// The groups in which no node is bought for headroom.
+    pub useless_spares: Vec<GroupIx>,
     loads: FxHashMap<NodeId, Load>,
     /// For the first nodes, no less than their free room. It is brought up to date as it is read.
     room: RoomIndex,
@@ -53,6 +56,7 @@ impl<'a> Packing<'a> {
             nodes,
             bought: Vec::new(),
             cause: PurchaseCause::Pods,
+            useless_spares: Vec::new(),
             loads: FxHashMap::default(),
             room: RoomIndex::default(),
         }

@@ -2,9 +2,11 @@
 
 use tidewater_sim::packing::Menu;
 
-use super::Packing;
-use crate::plan::PurchaseCause;
-use crate::planner::needs::{Shortfall, keeps_headroom, slots_in};
+use super::{Market, Packing};
+use crate::plan::{NoticeKind, PurchaseCause};
+use crate::planner::draft::Draft;
+use crate::planner::forecast::Forecast;
+use crate::planner::needs::{Shortfall, is_headroom_in_vain, keeps_headroom, slots_in};
 use crate::planner::offers::OfferIx;
 use crate::planner::state::GroupIx;
 
@@ -15,6 +17,19 @@ pub fn fill_minima(packing: &mut Packing<'_>) {
         let mut menu = Menu::default();
         while for_minimum(packing, group).and_then(|offer| packing.buy_filled(offer, &mut menu, |_| true)).is_some() {}
     }
+}
+
+/// The groups whose new nodes have turned out to add no headroom. The operator is told of each.
+pub fn groups_with_useless_spares(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Vec<GroupIx> {
+    let groups: Vec<_> = market.state.groups.keys().filter(|it| is_headroom_in_vain(market, *it, forecast)).collect();
+    for group in &groups {
+        let name = &market.state.groups[*group].spec.name;
+        let message = format!(
+            "the two newest nodes of {name} are unused, but closed or too full to be its headroom; no more is bought"
+        );
+        draft.notice(NoticeKind::HeadroomInVain, message);
+    }
+    groups
 }
 
 pub fn buy(packing: &mut Packing<'_>) {
@@ -43,7 +58,7 @@ fn for_minimum(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
 /// What to buy next, while a group is short of its headroom.
 fn for_headroom(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
     let wanted = Some(&packing.market.state.groups[group].spec.headroom).filter(|it| keeps_headroom(it))?;
-    let short = shortfall(packing, group);
+    let short = (!packing.useless_spares.contains(&group)).then(|| shortfall(packing, group))?;
     let slots = |offer: OfferIx| slots_in(packing.market.offers[offer].template.room(), wanted).min(short.spare_slots);
     cheapest(packing, group, slots).or_else(|| cheapest(packing, group, |_| short.spare_nodes.min(1)))
 }

@@ -8,6 +8,7 @@
 //! 3. Without that proof they go slowly, one in each provision time, and no other node goes.
 
 use jiff::Timestamp;
+use tidewater_sim::Node;
 
 use super::{ClusterState, GroupInfo, InstanceInfo};
 use crate::clock::after;
@@ -40,6 +41,12 @@ impl ClusterState<'_> {
         self.health_of(self.instances_of(group), 0)
     }
 
+    /// A Node's conditions do not tell since when a start-up taint has been back.
+    pub fn unready_since(&self, node: &Node) -> Timestamp {
+        let remembered = || self.situation.memory.unfit.get(node.name.as_str()).copied();
+        if node.ready { remembered() } else { node.ready_changed }.unwrap_or(self.now)
+    }
+
     fn health_of<'b>(&self, instances: impl Iterator<Item = &'b InstanceInfo<'b>> + Clone, others: usize) -> Health {
         let nodes = instances.filter_map(|instance| Some((instance.state, self.snapshot.node(instance.node?))));
         let unready = nodes.clone().filter(|(state, _)| *state == NodeState::Unready).map(|(_, node)| node);
@@ -49,8 +56,7 @@ impl ClusterState<'_> {
         }
         let joined =
             nodes.clone().filter(|(state, _)| *state == NodeState::Ready).filter_map(|(_, node)| node.created).max();
-        let waits_end =
-            unready.map(|node| after(node.ready_changed.unwrap_or(self.now), self.settings.scale_down.unready_time));
+        let waits_end = unready.map(|node| after(self.unready_since(node), self.settings.scale_down.unready_time));
         let waits_end: Vec<_> = waits_end.filter(|end| joined.is_none_or(|joined| joined < *end)).collect();
 
         let (unready, total) = (waits_end.len() as u32, (nodes.count() + others) as u32);

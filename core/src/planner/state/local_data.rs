@@ -25,6 +25,13 @@ pub enum Tie {
     PerhapsUsedHere,
 }
 
+impl Tie {
+    /// Whether the volume may be of no use on any other node.
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Self::Pinned | Self::PerhapsPinned)
+    }
+}
+
 /// The volumes with data on each node.
 pub struct LocalData {
     by_node: FxHashMap<SmolStr, Vec<(SmolStr, Tie)>>,

@@ -33,6 +33,11 @@ pub fn is_workload(pod: &Pod) -> bool {
     !pod.is_daemon() && !pod.is_mirror()
 }
 
+/// Whether a pod is a workload that could have gone to another node.
+pub fn is_scheduled_workload(pod: &Pod) -> bool {
+    is_workload(pod) && !pod.is_tied_to_a_node()
+}
+
 pub fn is_expendable(pod: &Pod, settings: &Settings) -> bool {
     pod.priority() < settings.scale_up.expendable_priority_cutoff
 }

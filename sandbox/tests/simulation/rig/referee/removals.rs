@@ -119,9 +119,10 @@ impl Referee {
             let Some(claim) = bound_to.and_then(|claim| store.get::<Claim>(&claim.key())) else { continue };
             let names_node = Disk::of_class(claim.class()) == Some(Disk::Local);
             let is_used = store.pods_on(name).flat_map(mounts).any(|(_, used)| used == claim.metadata.key());
-            // Without a Node, a lost memory means that nothing is known, and then the server must stay.
-            let has_no_node = self.history().lost_nodes.contains_key(name);
-            let is_remembered = data.seen_at.is_some_and(|seen| has_no_node || self.sight().remembers(seen));
+            // A memory that was lost after the Node means that nothing is known, and then the server must stay.
+            let lost_node = self.history().lost_nodes.get(name).map(|lost| lost.at);
+            let is_unknown = lost_node.is_some_and(|at| !self.sight().remembers(at));
+            let is_remembered = data.seen_at.is_some_and(|seen| is_unknown || self.sight().remembers(seen));
             if !(names_node || is_used && data.used_since <= horizon || is_remembered) {
                 continue;
             }
@@ -167,7 +168,7 @@ impl Referee {
     fn has_come_back(&self, pod: &Pod, horizon: Timestamp) -> bool {
         let app = pod.metadata.labels.get("app").cloned().unwrap_or_default();
         let evicted = self.history().evicted.get(&(pod.spec.node_name.clone(), app)).copied();
-        let is_replacement = evicted.is_some() && evicted <= pod.metadata.creation_timestamp && !self.must_stay(pod);
+        let is_replacement = evicted.is_some() && evicted <= Some(landed_at(pod)) && !self.must_stay(pod);
         pod.spec.tolerations.contains(&Toleration::exists("", "")) && (is_replacement || landed_at(pod) > horizon)
     }
 
@@ -200,7 +201,9 @@ impl Referee {
             }
             None => {
                 let sight = self.sight();
-                sight.remembers(created) && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
+                let was_followed =
+                    sight.remembers(created) && !sight.has_changed_hands_since(created + 2 * PROVISION_TIME);
+                was_followed && sight.first_listed(name).is_some_and(|at| at < created + PROVISION_TIME)
             }
         }
     }

@@ -21,6 +21,7 @@ const DELIBERATION: Duration = Duration::from_millis(600);
 #[derive(Default)]
 pub struct Sight {
     leader: Option<String>,
+    term_began: Timestamp,
     blind_until: Timestamp,
     /// The end of the last clear spell that is over and was longer than a glance.
     last_clear: Option<Timestamp>,
@@ -35,7 +36,7 @@ pub struct Sight {
 impl Sight {
     pub fn begin_term(&mut self, replica: &str, is_state_stored: bool, now: Timestamp) {
         self.blind(now, Duration::ZERO);
-        self.leader = Some(replica.into());
+        (self.leader, self.term_began) = (Some(replica.into()), now);
         if !is_state_stored {
             self.forgot_at = now;
         }
@@ -81,6 +82,11 @@ impl Sight {
     /// When something that has been in place from `since` until `now` was last seen for certain.
     pub fn seen_at(&self, since: Timestamp, now: Timestamp) -> Option<Timestamp> {
         self.last_glance(now).filter(|end| since + GLANCE <= *end)
+    }
+
+    /// Whether a replica has taken over since then.
+    pub fn has_changed_hands_since(&self, time: Timestamp) -> bool {
+        self.term_began >= time
     }
 
     /// Whether no state has been lost since then.
