@@ -61,3 +61,14 @@ fn a_cordoned_node_is_no_spare() {
     let mut world = World::new([keeping(1, 0, pool())]).nodes("pool", &["a"]);
     assert_eq!(world.edit("a", |node| node.with("spec.unschedulable", true)).plan().bought(), "1 pool");
 }
+
+#[test]
+fn spare_nodes_that_come_cordoned_are_bought_only_twice() {
+    let mut world = World::new([keeping(1, 0, pool())]).set(|it| it.scale_down.enabled = false);
+    for _ in 0..10 {
+        world.act();
+        let newest = world.instances.last().unwrap().name.clone();
+        world.join().edit(&newest, |node| node.with("spec.unschedulable", true)).wait(1);
+    }
+    assert!(world.instances.len() == 2 && world.plan().notes(NoticeKind::HeadroomInVain));
+}

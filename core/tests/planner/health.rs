@@ -54,3 +54,15 @@ fn a_pod_that_fits_and_stays_pending_is_retried_and_then_reported() {
     let taint = json!([{"key": names::RETRY_TAINT, "effect": "PreferNoSchedule"}]);
     assert_eq!(world.edit("a", |node| node.with("spec.taints", taint)).plan().marks[0].change, MarkChange::EndRetry);
 }
+
+#[test]
+fn a_startup_taint_that_comes_back_halts_from_when_it_is_seen() {
+    let mut world = World::new([pool()]).nodes("pool", &["a", "b", "c", "d", "e"]);
+    let ready = json!([{"type": "Ready", "status": "True", "lastTransitionTime": minute(-9000)}]);
+    for name in DEAD {
+        let taint = "startup-taint.cluster-autoscaler.kubernetes.io/cni";
+        world.edit(name, |node| node.with("status.conditions", ready.clone()).tainted(taint));
+    }
+    let halts = [0, 19, 1].map(|minutes| world.wait(minutes).plan().halt.is_some());
+    assert_eq!(halts, [true, true, false]);
+}

@@ -201,3 +201,10 @@ fn a_group_without_a_template_copies_a_node_or_buys_nothing() {
     assert_eq!(world.clone().plan().bought(), "1 pool");
     assert_is!(world.terminate("a").delete("a").plan().obstacle("web"), Some(Obstacle::Held(_)));
 }
+
+#[test]
+fn an_operators_pinned_pod_makes_no_agents_of_its_others() {
+    let step = |name: &str| running(name, 1200, "a").owned_by("argoproj.io/v1alpha1", "Workflow", name);
+    let pods = [step("pinned").asking("cpu", "100m").selecting(HOSTNAME, "a"), step("one"), step("two")];
+    assert_eq!(small_and_large().with(pods).with([pending("web", 2500)]).plan().bought(), "1 pool");
+}

@@ -174,3 +174,11 @@ fn a_node_whose_instance_is_gone_counts_for_nothing() {
     assert_eq!((plan.state("a"), plan.bought().as_str()), (NodeState::Gone, "1 pool"));
     assert!(!plan.notes(NoticeKind::NodeLingers) && world.wait(2).plan().notes(NoticeKind::NodeLingers));
 }
+
+#[test]
+fn a_node_without_a_provider_id_is_matched_without_its_domain() {
+    let mut world = one_node(Owner::Group, "");
+    world.edit("pool-7", |node| node.with("metadata.name", "pool-7.ec2.internal"));
+    let plan = world.plan_when_due();
+    assert_eq!((plan.removed().as_str(), plan.cleanups.len()), ("pool-7.ec2.internal", 0));
+}

@@ -117,3 +117,34 @@ fn a_pod_that_misses_two_nodes_backs_off_for_longer_each_time() {
     assert_eq!([40, 100].map(|minutes| bought_for_an_unlucky_pod(2, minutes).0), [3, 4]);
     assert_eq!(bought_for_an_unlucky_pod(0, 8).0, 8);
 }
+
+/// How many nodes `pod` buys in ten minutes, if `spoil` befalls each as it joins.
+fn bought_despite(pod: Value, spoil: impl Fn(&mut World, &str)) -> usize {
+    let mut world = World::new([pool()]).with([pod]).set(|it| it.scale_down.enabled = false);
+    for _ in 0..10 {
+        if !world.act().purchases.is_empty() {
+            let name = world.instances.last().unwrap().name.clone();
+            spoil(world.join(), &name);
+        }
+        world.wait(1);
+    }
+    world.instances.len()
+}
+
+#[test]
+fn a_pod_buys_only_two_nodes_that_come_cordoned() {
+    let cordon = |world: &mut World, name: &str| _ = world.edit(name, |node| node.with("spec.unschedulable", true));
+    assert_eq!(bought_despite(pending("web", 100), cordon), 2);
+}
+
+#[test]
+fn a_pod_buys_only_two_nodes_whose_agent_it_avoids() {
+    let term = json!([{"labelSelector": {"matchLabels": {"app": "agent"}}, "topologyKey": HOSTNAME}]);
+    let pod =
+        pending("web", 100).with("spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution", term);
+    let add_agent = |world: &mut World, name: &str| {
+        let agent = running(&format!("on-{name}"), 100, name).selecting(HOSTNAME, name);
+        world.objects.push(agent.with("metadata.labels", json!({"app": "agent"})));
+    };
+    assert_eq!(bought_despite(pod, add_agent), 2);
+}

@@ -217,3 +217,33 @@ fn a_full_network_is_a_limit_and_not_a_failure_to_retry() {
         assert_eq!((rig.launches().len(), rig.pending()), (2, 3));
     });
 }
+
+#[test]
+fn a_server_that_nobody_watched_for_long_is_not_known_never_to_have_joined() {
+    play(|rig| async move {
+        let (cloud, replica) = rig.usual(vec![pool("cheap", 8.0)]);
+        cloud.inject_times(Fault::NeverBoots(CHEAP.into()), 1);
+        rig.sandbox.deploy(big("web", 1));
+        sleep(mins(5)).await;
+        let server = cloud.instances()[0].name.clone();
+        replica.kill(mins(60));
+        sleep(mins(90)).await;
+        assert!(rig.terminations().is_empty() && rig.is_named_as_stray(&server));
+    });
+}
+
+#[test]
+fn a_member_that_joins_under_another_name_while_the_watches_stall_is_not_deleted() {
+    play(|rig| async move {
+        rig.sandbox.on_boot(|_, machine| {
+            machine.name = format!("node-of-{}", machine.name);
+            machine.boot = Boot::taking(secs(14 * 60 + 50));
+        });
+        let (_, replica) = rig.usual(vec![Group { launching: Launching::BySize, ..pool("cheap", 8.0) }]);
+        rig.sandbox.deploy(big("web", 1));
+        sleep(mins(14)).await;
+        replica.stall_watches(mins(2));
+        sleep(mins(10)).await;
+        assert_eq!((rig.terminations().len(), rig.pending()), (0, 0));
+    });
+}

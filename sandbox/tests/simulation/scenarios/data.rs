@@ -1,8 +1,10 @@
 //! Data stays unless its owner's consent stands at the last moment.
 
-use tidewater_core::names::SAFE_TO_EVICT_LOCAL_VOLUMES;
+use tidewater_core::cluster::{Cluster, NodeEdit};
+use tidewater_core::names::{RELEASED_VOLUMES, SAFE_TO_EVICT_LOCAL_VOLUMES};
 use tidewater_sandbox::{Disk, Workload};
 use tidewater_sim::Key;
+use tidewater_sim::wire::{Volume, VolumeNodeAffinity};
 use tidewater_simulated::SimulatedCloud;
 
 use super::{brisk, database, small};
@@ -205,5 +207,36 @@ fn a_stalled_watch_hides_no_new_local_volume() {
         replica.stall_watches(mins(10));
         rig.leave_results("results", "spare");
         assert_data_stays(&rig).await;
+    });
+}
+
+#[test]
+fn a_claim_stays_if_its_volume_is_freed_from_the_node_during_the_drain() {
+    play(|rig| async move {
+        consenting_scene(&rig, Consent::Claim).await;
+        rig.start(brisk());
+        rig.until_evicting().await;
+        rig.sandbox.cluster().with(|store| {
+            let mut volume = store.all::<Volume>().next().unwrap().clone();
+            volume.spec.node_affinity = VolumeNodeAffinity::default();
+            store.put(volume);
+        });
+        sleep(mins(3)).await;
+        assert_eq!(claims_deleted(&rig), 0);
+    });
+}
+
+#[test]
+fn a_consent_that_an_interrupted_removal_recorded_is_taken_back() {
+    play(|rig| async move {
+        rig.two_servers(database(Disk::Local)).await;
+        let volume = rig.sandbox.cluster().with(|store| store.all::<Volume>().next().unwrap().metadata.name.clone());
+        let begin = NodeEdit::BeginRemoval { at: rig.now(), cordon: true };
+        for edit in [begin, NodeEdit::ReleaseVolume(volume.into())] {
+            rig.sandbox.cluster().edit_node("spare", &edit).await.unwrap();
+        }
+        rig.start(brisk());
+        assert_data_stays(&rig).await;
+        assert_eq!(rig.node("spare").unwrap().metadata.annotation(RELEASED_VOLUMES), Some(""));
     });
 }
