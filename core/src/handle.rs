@@ -72,6 +72,8 @@ impl Handle {
     }
 
     /// Overrides a group's minimum and maximum for as long as this autoscaler runs.
+    ///
+    /// A group that grows by size has limits in the cloud, which refuses to pass them. These are clamped to those.
     pub fn set_limits(&self, group: &str, min: u32, max: u32) -> Result<(), Error> {
         let refuse = |problem| Err(Error::Limits { group: group.to_owned(), problem });
         if min > max {

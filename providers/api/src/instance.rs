@@ -64,6 +64,10 @@ pub struct Instance {
     /// `name` is then the Node's name.
     #[serde(skip)]
     pub node_labels: BTreeMap<String, String>,
+    /// Likewise, those of its Node's annotations that concern autoscaling. The core keeps no others, since they can
+    /// hold secrets.
+    #[serde(skip)]
+    pub node_annotations: BTreeMap<String, String>,
 }
 
 /// Where an instance is in its life.

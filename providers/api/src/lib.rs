@@ -24,6 +24,9 @@ pub use prometheus_client::registry::Registry;
 pub use retry_after::{LONGEST_RETRY_AFTER, parse_retry_after};
 pub use tidewater_base::{Effect, Quantity, Taint, duration};
 
+/// How long the inventory may take to show an accepted change of a group's size. The core counts the change meanwhile.
+pub const LONGEST_LAG: Duration = Duration::from_secs(60);
+
 /// One account of one cloud.
 ///
 /// Calls may overlap, and any of them may be dropped half-way, because the core gives each a deadline. `groups`,
@@ -47,6 +50,8 @@ pub trait Provider: Send + Sync + 'static {
     ///
     /// Repeating an order must buy nothing more, and must finish whatever the first attempt left undone. After an
     /// error other than [`OutcomeUnknown`](ErrorKind::OutcomeUnknown), whatever was made must show in `inventory`.
+    ///
+    /// If it returns none, the order stays open until `inventory` shows them, and fails after [`LONGEST_LAG`].
     async fn launch(&self, order: &Order) -> Result<Vec<Instance>, ProviderError>;
 
     /// Deletes this very instance and makes its group one smaller. An instance that is already gone is a success.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewater_provider::{Group, Instance, InstanceState, Offering, Timestamp};
+use tidewater_provider::{Group, Instance, InstanceState, Launching, Offering, Timestamp};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use crate::faults::Faults;
 use crate::{Bill, Clock, Event};
@@ -22,6 +23,8 @@ pub(crate) struct Account {
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
     pub termination_hooks: Vec<Hook>,
     ids_by_name: BTreeMap<String, String>,
+    /// By instance ID: until when listings are out of date, and what they show meanwhile.
+    stale: BTreeMap<String, (Instant, Option<Instance>)>,
     last_serial: u64,
     /// The charges of instances that are gone.
     settled: Bill,
@@ -39,6 +42,7 @@ impl Account {
             subscribers: Vec::new(),
             termination_hooks: Vec::new(),
             ids_by_name: BTreeMap::new(),
+            stale: BTreeMap::new(),
             last_serial: 0,
             settled: Bill::default(),
         }
@@ -79,6 +83,7 @@ impl Account {
             instance.offering = first.map(|offering| offering.id.clone()).unwrap_or_default();
         }
         instance.created.get_or_insert_with(|| (self.clock)());
+        self.delay_listing(&instance, None);
         self.ids_by_name.insert(instance.name.clone(), instance.id.clone());
         self.instances.insert(instance.id.clone(), instance.clone());
         instance
@@ -97,10 +102,25 @@ impl Account {
 
     pub fn remove(&mut self, id: &str) -> Option<Instance> {
         let instance = self.instances.remove(id)?;
+        self.delay_listing(&instance, Some(&instance));
         self.ids_by_name.remove(&instance.name);
         self.settled = self.charged(self.settled, &instance, (self.clock)());
         self.announce(Event::Terminated { instance: instance.clone() });
         Some(instance)
+    }
+
+    /// The instances as the API shows them.
+    pub fn listing(&mut self) -> Vec<Instance> {
+        self.stale.retain(|_, (until, _)| Instant::now() < *until);
+        let current = self.instances.values().filter(|instance| !self.stale.contains_key(&instance.id));
+        current.chain(self.stale.values().filter_map(|(_, shown)| shown.as_ref())).cloned().collect()
+    }
+
+    fn delay_listing(&mut self, changed: &Instance, shown: Option<&Instance>) {
+        let is_sized = self.group(&changed.group).is_some_and(|group| group.launching == Launching::BySize);
+        if is_sized && let Some(lag) = self.faults.lag() {
+            self.stale.insert(changed.id.clone(), (Instant::now() + lag, shown.cloned()));
+        }
     }
 
     pub fn bill(&self) -> Bill {

@@ -59,6 +59,16 @@ pub enum Fault {
     NeverBoots(String),
     /// Groups that launch by size list placeholders, which start when this fault is healed.
     SlowGroups,
+    /// Groups that launch by size are listed with the members that they had this long ago.
+    LaggingListings(Duration),
+    /// An order by size has its effect, but returns no instances, as when the size is read back from a cache.
+    CachedTargets,
+    /// An order by size is accepted, and has no effect.
+    IgnoredResize,
+    /// The call takes this much longer to have its effect.
+    SlowEffect(Call, Duration),
+    /// The call has its effect, and takes this much longer to say so.
+    SlowReply(Call, Duration),
 }
 
 impl SimulatedCloud {
@@ -111,14 +121,31 @@ impl SimulatedCloud {
         if self.strikes(&Fault::Hang(call)) {
             std::future::pending::<()>().await;
         }
+        self.linger(|fault| match fault {
+            Fault::SlowEffect(slow, time) if *slow == call => Some(*time),
+            _ => None,
+        })
+        .await;
         assert!(!self.strikes(&Fault::Panic(call)), "the simulated cloud was told to panic in {call:?}");
         let refusal = self.account().faults.refusal(call);
         let mut reply = refusal.map_or_else(effect, Err);
         if reply.is_ok() && self.strikes(&Fault::LostReply(call)) {
             reply = Err(ProviderError::outcome_unknown("the connection was lost"));
         }
+        self.linger(|fault| match fault {
+            Fault::SlowReply(slow, time) if *slow == call => Some(*time),
+            _ => None,
+        })
+        .await;
         self.travel().await;
         reply
+    }
+
+    async fn linger(&self, time_of: impl Fn(&Fault) -> Option<Duration>) {
+        let time = self.account().faults.first_to_strike(time_of);
+        if let Some(time) = time {
+            tokio::time::sleep(time).await;
+        }
     }
 
     fn strikes(&self, fault: &Fault) -> bool {
@@ -160,6 +187,14 @@ impl Faults {
         self.strikes(&Fault::SlowGroups)
     }
 
+    /// How long listings take to show a change that is made now.
+    pub fn lag(&mut self) -> Option<Duration> {
+        self.first_to_strike(|fault| match fault {
+            Fault::LaggingListings(lag) => Some(*lag),
+            _ => None,
+        })
+    }
+
     pub fn keep_from_booting(&mut self, instance: &Instance) -> bool {
         self.strikes(&Fault::NeverBoots(instance.offering.clone()))
     }
@@ -173,7 +208,7 @@ impl Faults {
         })
     }
 
-    fn strikes(&mut self, wanted: &Fault) -> bool {
+    pub fn strikes(&mut self, wanted: &Fault) -> bool {
         self.first_to_strike(|fault| (fault == wanted).then_some(())).is_some()
     }
 

@@ -6,7 +6,7 @@ use tidewater_provider::{
 };
 
 use crate::account::Account;
-use crate::{Call, PROVIDER_ID_PREFIX, SimulatedCloud};
+use crate::{Call, Fault, PROVIDER_ID_PREFIX, SimulatedCloud};
 
 #[async_trait]
 impl Provider for SimulatedCloud {
@@ -16,8 +16,8 @@ impl Provider for SimulatedCloud {
 
     async fn inventory(&self) -> Result<Inventory, ProviderError> {
         self.request(Call::Inventory, || {
-            let instances = self.instances();
-            Ok(Inventory { instances, limits: self.account().faults.shared_limits() })
+            let mut account = self.account();
+            Ok(Inventory { instances: account.listing(), limits: account.faults.shared_limits() })
         })
         .await
     }
@@ -91,6 +91,9 @@ fn launch_named(account: &mut Account, order: &Order, name: &str) -> Result<Inst
 
 /// The size makes the order safe to repeat. As in real groups, a refusal shows only afterwards, on the instance.
 fn grow(account: &mut Account, order: &Order, size: u32) -> Vec<Instance> {
+    if account.faults.strikes(&Fault::IgnoredResize) {
+        return Vec::new();
+    }
     let missing = account.size_of(&order.group)..size as usize;
     let add_one = |_| {
         let state = account.admit(order).map_or_else(InstanceState::Failed, |()| InstanceState::Placeholder);
@@ -100,7 +103,8 @@ fn grow(account: &mut Account, order: &Order, size: u32) -> Vec<Instance> {
         }
         account.start(&instance.id).unwrap_or(instance)
     };
-    missing.map(add_one).collect()
+    let added = missing.map(add_one).collect();
+    if account.faults.strikes(&Fault::CachedTargets) { Vec::new() } else { added }
 }
 
 fn ordered(order: &Order) -> Instance {

@@ -186,8 +186,10 @@ impl Orchestrator {
         };
         // Some providers know an instance only by its Node.
         let snapshot = &self.view.snapshot;
-        let labels = snapshot.node_id(&removal.node).into_iter().flat_map(|id| snapshot.node(id).labels.iter());
-        instance.node_labels = labels.map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        if let Some(node) = snapshot.node_id(&removal.node).map(|id| snapshot.node(id)) {
+            [instance.node_labels, instance.node_annotations] = [&node.labels, &node.annotations]
+                .map(|pairs| pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
+        }
         instance.name.clone_from(&removal.node);
 
         self.shared.tell(Happening::Removing { removal: removal.clone() });

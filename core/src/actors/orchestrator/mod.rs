@@ -19,6 +19,7 @@ use actix::{
 };
 use futures::StreamExt;
 use futures::stream::{BoxStream, select_all};
+use tidewater_provider::Launching;
 use tidewater_provider::NodeMatch;
 use tidewater_sim::Key;
 use tidewater_sim::wire::Kind;
@@ -288,8 +289,12 @@ impl Orchestrator {
         let mut account = published.unwrap_or_else(|| Account { name: name.to_owned(), ..Account::default() });
         if !self.shared.limits.is_empty() {
             for group in Arc::make_mut(&mut account.groups) {
-                (group.min, group.max) =
-                    self.shared.limits.get(&group.name).map_or((group.min, group.max), |limits| *limits);
+                let Some((min, max)) = self.shared.limits.get(&group.name).map(|limits| *limits) else { continue };
+                let allowed = |size: u32| match group.launching {
+                    Launching::ByName => size,
+                    Launching::BySize => size.max(group.min).min(group.max),
+                };
+                (group.min, group.max) = (allowed(min), allowed(max));
             }
         }
         account

@@ -11,17 +11,18 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::calls::{Throttle, wait_after};
+use super::unshown::{Unshown, members};
 use crate::actors::{Command, Shared};
 use crate::{Account, Error};
 
 const READ_DEADLINE: Duration = Duration::from_secs(90);
 /// The least time between two listings that nobody waits for, and the interval while a group has unfilled places.
-const QUICKEST_INTERVAL: Duration = Duration::from_secs(5);
+pub const QUICKEST_INTERVAL: Duration = Duration::from_secs(5);
 /// For this long, a cloud's listings may not show what it has just confirmed.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 
 /// Something that we did to the fleet.
-pub enum Edit {
+enum Edit {
     Added(Box<Instance>),
     Removed(String),
 }
@@ -35,6 +36,7 @@ pub struct Fleet {
     listed: Mutex<Option<Instant>>,
     /// Our latest edits, each with the time from which listings show it.
     edits: RefCell<Vec<(Instant, Edit)>>,
+    unshown: RefCell<Unshown>,
     failed_listings: Cell<u32>,
     has_groups: Notify,
     is_suspect: Notify,
@@ -63,6 +65,7 @@ impl Fleet {
             throttle: Throttle::new(),
             listed: Mutex::new(None),
             edits: RefCell::default(),
+            unshown: RefCell::default(),
             failed_listings: Cell::new(0),
             has_groups: Notify::new(),
             is_suspect: Notify::new(),
@@ -183,6 +186,7 @@ impl Fleet {
         let mut edits = self.edits.borrow_mut();
         edits.retain(|(shown, _)| *shown >= began);
         let listed_count = inventory.instances.len();
+        self.unshown.borrow_mut().correct(&mut inventory);
         edits.iter().for_each(|(_, edit)| edit.apply(&mut inventory, true));
         if inventory.instances.len() > listed_count {
             // What the listing lacks may be late, or deleted already. A later one tells which.
@@ -198,14 +202,37 @@ impl Fleet {
         Ok(())
     }
 
+    /// The IDs of the published instances that make up a group's size.
+    pub fn members_of(&self, group: &str) -> Vec<String> {
+        self.read(|account| {
+            let listed = account.inventory.iter().flat_map(|inventory| members(&inventory.instances, group));
+            listed.map(|instance| instance.id.clone()).collect()
+        })
+    }
+
+    pub fn record_launch(&self, group: &str, added: Vec<Instance>, launching: Launching) {
+        added.iter().for_each(|instance| self.record(Edit::Added(Box::new(instance.clone())), launching));
+        if launching == Launching::BySize && !added.is_empty() {
+            self.unshown.borrow_mut().grew(group, self.members_of(group).len(), added);
+        }
+    }
+
+    pub fn record_termination(&self, instance: &Instance, launching: Launching) {
+        self.record(Edit::Removed(instance.id.clone()), launching);
+        if launching == Launching::BySize {
+            self.unshown.borrow_mut().shrank(instance);
+            self.refresh_soon();
+        }
+    }
+
     /// Publishes what we have just done, and keeps a listing that missed it from undoing it.
-    pub fn record(&self, edit: Edit, launching: Launching) {
+    fn record(&self, edit: Edit, launching: Launching) {
         self.publish(|account| {
             account.inventory.iter_mut().for_each(|inventory| edit.apply(Arc::make_mut(inventory), false));
             // The order's answer brings on a plan in its own time, but a refusal should not wait for that.
             matches!(&edit, Edit::Added(instance) if matches!(instance.state, InstanceState::Failed(_)))
         });
-        // A placeholder gives way to an instance with another ID, so it must not outlast the next listing.
+        // A placeholder gives way to an instance with another ID, so from the next listing on `unshown` takes over.
         let lag = if launching == Launching::ByName { SETTLING_TIME } else { Duration::ZERO };
         self.edits.borrow_mut().push((Instant::now() + lag, edit));
     }

@@ -4,6 +4,7 @@ mod calls;
 mod fleet;
 mod orders;
 mod termination;
+mod unshown;
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -1,17 +1,18 @@
 //! Launching, so that nothing is bought twice and nothing is asked for in vain.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tidewater_provider::{Amount, ErrorKind, Instance, InstanceState, Launching, Order, ProviderError};
+use tidewater_provider::{Amount, ErrorKind, InstanceState, LONGEST_LAG, Launching, Order, ProviderError};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::wait_after;
-use super::fleet::{Edit, Fleet};
+use super::fleet::{Fleet, QUICKEST_INTERVAL};
 
 /// A launch may last as long as its server takes to start, so many must be under way together.
 const LAUNCHES_AT_ONCE: usize = 64;
@@ -47,13 +48,31 @@ pub enum Unfilled {
 pub struct Clerk {
     pub fleet: Rc<Fleet>,
     counters: Semaphore,
-    /// A group that is launched by size changes by one call at a time.
-    sized_groups: RefCell<BTreeMap<String, std::sync::Arc<Mutex<()>>>>,
+    sized_groups: RefCell<BTreeMap<(String, Turn), Arc<Mutex<()>>>>,
+    /// The IDs of the instances whose termination has been sent, and may take effect at any moment.
+    pub leaving: RefCell<BTreeSet<String>>,
     /// The latest refusal of each group's offering.
     ///
     /// A refusal spares only orders for that very offering of that group, whatever it says that it is about. If it is
     /// in truth narrower, sparing others would starve them: after each back-off the refused order may come first.
     refusals: RefCell<BTreeMap<(String, String), Refusal>>,
+}
+
+/// What only one call at a time may do to a group that is launched by size.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Turn {
+    /// Rely on its size, or change it. A termination that is slow gives this turn up.
+    Resize,
+    Terminate,
+}
+
+/// A group's size when an order for it was made out.
+#[derive(Default)]
+struct Baseline {
+    /// Its members that were being terminated.
+    leaving: Vec<String>,
+    /// How many others it had.
+    staying: u32,
 }
 
 struct Refusal {
@@ -73,6 +92,7 @@ impl Clerk {
             fleet,
             counters: Semaphore::new(LAUNCHES_AT_ONCE),
             sized_groups: RefCell::default(),
+            leaving: RefCell::default(),
             refusals: RefCell::default(),
         }
     }
@@ -83,22 +103,25 @@ impl Clerk {
         })
     }
 
-    pub async fn claim_group(&self, group: &str) -> Option<OwnedMutexGuard<()>> {
+    pub async fn claim_group(&self, group: &str, turn: Turn) -> Option<OwnedMutexGuard<()>> {
         if self.launching(group) == Launching::ByName {
             return None;
         }
-        let lock = self.sized_groups.borrow_mut().entry(group.to_owned()).or_default().clone();
+        let lock = self.sized_groups.borrow_mut().entry((group.to_owned(), turn)).or_default().clone();
         Some(lock.lock_owned().await)
     }
 
     pub async fn launch(&self, launch: Launch) -> Result<(), Unfilled> {
         let placed = Instant::now();
-        let sized = self.claim_group(&launch.group).await;
+        let sized = self.claim_group(&launch.group, Turn::Resize).await;
         let _counter = self.counters.acquire().await;
-        let amount = if sized.is_some() { self.size_after(&launch).await? } else { Amount::Named(launch.name.clone()) };
+        let (amount, baseline) = match sized {
+            Some(_) => self.size_after(&launch).await?,
+            None => (Amount::Named(launch.name.clone()), Baseline::default()),
+        };
         let order = Order { group: launch.group, offering: launch.offering, amount, cluster: launch.cluster };
         let mut placing = pin!(async {
-            let outcome = self.place(&order, placed, launch.provision_time).await;
+            let outcome = self.place(&order, &baseline, placed, launch.provision_time).await;
             self.note(&order, &outcome);
             outcome
         });
@@ -129,15 +152,23 @@ impl Clerk {
     }
 
     /// Somebody else may have resized the group, so its size is read first.
-    async fn size_after(&self, launch: &Launch) -> Result<Amount, Unfilled> {
+    async fn size_after(&self, launch: &Launch) -> Result<(Amount, Baseline), Unfilled> {
         let unread = |error: ProviderError| Unfilled::Failed(ProviderError::rate_limited(error, None));
         self.fleet.refresh(Duration::ZERO).await.map_err(unread)?;
-        Ok(Amount::UpTo(self.size_of(&launch.group).saturating_add(launch.count).min(launch.max)))
+        let mut leaving = self.fleet.members_of(&launch.group);
+        let size = leaving.len() as u32;
+        if size >= launch.max {
+            let message = format!("{} has reached its maximum of {} meanwhile", launch.group, launch.max);
+            return Err(Unfilled::Failed(ProviderError::group_quota(message)));
+        }
+        leaving.retain(|id| self.leaving.borrow().contains(id));
+        let baseline = Baseline { staying: size - leaving.len() as u32, leaving };
+        Ok((Amount::UpTo(size.saturating_add(launch.count).min(launch.max)), baseline))
     }
 
-    fn size_of(&self, group: &str) -> u32 {
-        let counts = |instance: &&Instance| instance.group == group && instance.state != InstanceState::Terminating;
-        self.fleet.read(|account| account.instances().filter(counts).count() as u32)
+    /// The group's size without those that were leaving.
+    fn staying(&self, group: &str, baseline: &Baseline) -> u32 {
+        self.fleet.members_of(group).iter().filter(|id| !baseline.leaving.contains(id)).count() as u32
     }
 
     fn probe_for(&self, order: &Order) -> Option<Rc<Mutex<()>>> {
@@ -153,25 +184,37 @@ impl Clerk {
         refusals.get(&refusal_key(order)).filter(|refusal| refusal.at >= placed).map(|refusal| refusal.error.clone())
     }
 
-    /// Repeats the very same order until its outcome is known. Meanwhile it counts as capacity that is coming.
-    async fn place(&self, order: &Order, placed: Instant, provision_time: Duration) -> Result<(), Unfilled> {
+    /// Repeats the order until its outcome is known. Meanwhile it counts as capacity that is coming.
+    async fn place(
+        &self,
+        order: &Order,
+        baseline: &Baseline,
+        placed: Instant,
+        provision_time: Duration,
+    ) -> Result<(), Unfilled> {
         let Fleet { throttle, provider, shared, .. } = &*self.fleet;
         let deadline = provision_time.max(Duration::from_mins(5));
-        let mut doubts = 0;
+        // By the time of a repeat, those that were leaving may have left, and the same size would replace them.
+        let repeat = match order.amount {
+            Amount::UpTo(size) => Order { amount: Amount::UpTo(size - baseline.leaving.len() as u32), ..order.clone() },
+            Amount::Named(_) => order.clone(),
+        };
+        let (mut next, mut doubts) = (order, 0);
         loop {
             throttle.turn().await;
             shared.may_act().map_err(|_| Unfilled::Withdrawn)?;
             if let Some(error) = self.refusal_since(placed, order).filter(|_| doubts == 0) {
                 return Err(Unfilled::Spared(error));
             }
-            let error = match throttle.call(deadline, async || provider.launch(order).await).await {
+            let attempt = std::mem::replace(&mut next, &repeat);
+            let error = match throttle.call(deadline, async || provider.launch(attempt).await).await {
+                // It may be a repeat, whose first attempt added them, or the cloud may not show them yet.
+                Ok(instances) if instances.is_empty() => return self.await_effect(&repeat, baseline).await,
                 Ok(instances) => {
                     let launching = self.launching(&order.group);
-                    instances
-                        .into_iter()
-                        .for_each(|instance| self.fleet.record(Edit::Added(Box::new(instance)), launching));
+                    self.fleet.record_launch(&order.group, instances, launching);
                     // A repeated resize reports nothing that the first attempt added.
-                    if doubts > 0 && launching == Launching::BySize && !self.is_filled(order) {
+                    if doubts > 0 && launching == Launching::BySize && !self.is_filled(&repeat, baseline) {
                         self.await_listing().await;
                     }
                     return Ok(());
@@ -187,7 +230,7 @@ impl Clerk {
                 _ => doubts += REPEATS,
             }
             if doubts > REPEATS && self.fleet.refresh(Duration::ZERO).await.is_ok() {
-                if self.is_filled(order) {
+                if self.is_filled(&repeat, baseline) {
                     return Ok(());
                 }
                 if error.kind != ErrorKind::RateLimited {
@@ -203,6 +246,28 @@ impl Clerk {
         }
     }
 
+    /// Keeps an order that was accepted open until the cloud shows what it added. One that adds nothing has failed.
+    async fn await_effect(&self, order: &Order, baseline: &Baseline) -> Result<(), Unfilled> {
+        let accepted = Instant::now();
+        loop {
+            let is_last = accepted.elapsed() >= LONGEST_LAG;
+            self.await_listing().await;
+            if self.is_filled(order, baseline) {
+                return Ok(());
+            }
+            self.fleet.shared.may_act().map_err(|_| Unfilled::Withdrawn)?;
+            if is_last {
+                let is_sized = matches!(order.amount, Amount::UpTo(_));
+                if is_sized && self.staying(&order.group, baseline) > baseline.staying {
+                    return Ok(());
+                }
+                let message = format!("the order was accepted, but {} has not grown", order.group);
+                return Err(Unfilled::Failed(ProviderError::outcome_unknown(message)));
+            }
+            sleep(QUICKEST_INTERVAL).await;
+        }
+    }
+
     /// Returns once a new listing has succeeded.
     pub async fn await_listing(&self) {
         let mut failures = 0;
@@ -212,9 +277,9 @@ impl Clerk {
         }
     }
 
-    fn is_filled(&self, order: &Order) -> bool {
+    fn is_filled(&self, order: &Order, baseline: &Baseline) -> bool {
         match &order.amount {
-            Amount::UpTo(size) => self.size_of(&order.group) >= *size,
+            Amount::UpTo(size) => self.staying(&order.group, baseline) >= *size,
             Amount::Named(name) => self
                 .fleet
                 .read(|account| account.instances().any(|it| it.name == *name && it.state == InstanceState::Running)),

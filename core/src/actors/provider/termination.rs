@@ -1,19 +1,22 @@
 //! Terminating, so that a delay never deletes what has come into use meanwhile.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use tidewater_provider::{ErrorKind, Instance, InstanceState};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tidewater_provider::{ErrorKind, Instance, InstanceState, ProviderError};
+use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::wait_after;
-use super::fleet::{Edit, Fleet};
-use super::orders::{Clerk, REPEATS};
+use super::fleet::Fleet;
+use super::orders::{Clerk, REPEATS, Turn};
 
 /// For one call, and for all those that are refused unheard.
 const DEADLINE: Duration = Duration::from_mins(5);
 /// How long the caller's own look at the node holds.
 const PROMPT: Duration = Duration::from_millis(500);
+/// How long one call holds up its group's launches.
+const RIGHT_OF_WAY: Duration = Duration::from_secs(5);
 
 /// Asks whoever wants an instance gone whether it still may go.
 pub struct Guard(pub mpsc::Sender<oneshot::Sender<Result<(), String>>>);
@@ -28,16 +31,26 @@ impl Guard {
 
 impl Clerk {
     pub async fn terminate(&self, instance: &Instance, guard: Guard) -> Result<(), String> {
-        let Fleet { throttle, provider, shared, .. } = &*self.fleet;
-        let (began, sized) = (Instant::now(), self.claim_group(&instance.group).await);
-        let mut doubts = 0;
+        let outcome = self.repeat_until_known(instance, guard).await;
+        self.leaving.borrow_mut().remove(&instance.id);
+        if outcome.is_ok() {
+            self.fleet.record_termination(instance, self.launching(&instance.group));
+        }
+        outcome
+    }
+
+    async fn repeat_until_known(&self, instance: &Instance, guard: Guard) -> Result<(), String> {
+        let Fleet { throttle, shared, .. } = &*self.fleet;
+        let (began, mut doubts) = (Instant::now(), 0);
         loop {
+            let terminating = self.claim_group(&instance.group, Turn::Terminate).await;
+            let mut resizing = self.claim_group(&instance.group, Turn::Resize).await;
             throttle.turn().await;
             let still_wanted = if doubts > 0 || began.elapsed() > PROMPT { guard.ask().await } else { Ok(()) };
             let (cause, is_final) = match still_wanted.and_then(|()| Ok(shared.may_act()?)) {
                 Err(cause) => (cause, true),
-                Ok(()) => match throttle.call(DEADLINE, async || provider.terminate(instance).await).await {
-                    Ok(()) => break,
+                Ok(()) => match self.send(instance, &mut resizing).await {
+                    Ok(()) => return Ok(()),
                     Err(error) if error.kind == ErrorKind::RateLimited && began.elapsed() < DEADLINE => continue,
                     Err(error) if error.kind == ErrorKind::OutcomeUnknown => {
                         doubts += 1;
@@ -49,22 +62,32 @@ impl Clerk {
                     }
                 },
             };
+            drop((terminating, resizing));
             if is_final {
                 // A node that may have lost its instance must not be handed back to the scheduler.
                 return if doubts > 0 && self.turns_out_gone(instance).await { Ok(()) } else { Err(cause) };
             }
             sleep(wait_after(doubts)).await;
         }
-        self.fleet.record(Edit::Removed(instance.id.clone()), self.launching(&instance.group));
-        if sized.is_some() {
-            self.fleet.refresh_soon();
+    }
+
+    /// Makes one call, and lets the group's launches pass if it is slow.
+    async fn send(&self, instance: &Instance, resizing: &mut Option<OwnedMutexGuard<()>>) -> Result<(), ProviderError> {
+        let Fleet { throttle, provider, .. } = &*self.fleet;
+        self.leaving.borrow_mut().insert(instance.id.clone());
+        let mut call = pin!(throttle.call(DEADLINE, async || provider.terminate(instance).await));
+        // What was never made is withdrawn by setting a size. Set after a launch, it would have the cloud pick victims.
+        if resizing.is_some() && !matches!(instance.state, InstanceState::Placeholder | InstanceState::Failed(_)) {
+            match timeout(RIGHT_OF_WAY, &mut call).await {
+                Ok(outcome) => return outcome,
+                Err(_) => *resizing = None,
+            }
         }
-        Ok(())
+        call.await
     }
 
     async fn turns_out_gone(&self, instance: &Instance) -> bool {
         self.await_listing().await;
-        let stays = |known: &Instance| known.id == instance.id && known.state != InstanceState::Terminating;
-        !self.fleet.read(|account| account.instances().any(stays))
+        !self.fleet.members_of(&instance.group).contains(&instance.id)
     }
 }

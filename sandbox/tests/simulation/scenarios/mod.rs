@@ -6,6 +6,7 @@ mod data;
 mod doubt;
 mod process;
 mod removing;
+mod resizing;
 mod rest;
 mod shrinking;
 mod spending;
