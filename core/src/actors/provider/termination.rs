@@ -51,7 +51,12 @@ impl Clerk {
                 Err(cause) => (cause, true),
                 Ok(()) => match self.send(instance, &mut resizing).await {
                     Ok(()) => return Ok(()),
-                    Err(error) if error.kind == ErrorKind::RateLimited && began.elapsed() < DEADLINE => continue,
+                    Err(error) if error.kind == ErrorKind::RateLimited && began.elapsed() < DEADLINE => {
+                        if doubts == 0 {
+                            self.leaving.borrow_mut().remove(&instance.id);
+                        }
+                        continue;
+                    }
                     Err(error) if error.kind == ErrorKind::OutcomeUnknown => {
                         doubts += 1;
                         (error.to_string(), doubts > REPEATS)
