@@ -190,7 +190,8 @@ impl Grpc {
     async fn confirmed_node(&self, instance: &Instance, listed: &Instance) -> Result<NodeRef, ProviderError> {
         let Instance { id, group, .. } = instance;
         let forms = if !instance.node_labels.is_empty() {
-            let annotations = self.record(group, |record| record.description.annotations_naming(group));
+            let mut annotations = self.record(group, |record| record.description.annotations_naming(group));
+            annotations.extend(instance.node_annotations.clone());
             let (name, labels) = (instance.name.clone(), instance.node_labels.clone());
             vec![NodeRef { provider_id: id.clone(), name, labels, annotations }]
         } else if matches!(listed.state, InstanceState::Failed(_)) {

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{PATIENCE, Violation, answer, description, succeed};
 use crate::{
-    Amount, ErrorKind, Group, Instance, InstanceState, Inventory, Launching, NodeMatch, Offering, Order, Owner,
-    Provider, Timestamp,
+    Amount, ErrorKind, Group, Instance, InstanceState, Inventory, LONGEST_LAG, Launching, NodeMatch, Offering, Order,
+    Owner, Provider, ProviderError, Timestamp,
 };
 
 /// With three, the one to terminate is neither the oldest nor the newest.
@@ -77,8 +77,12 @@ impl<'a> Trial<'a> {
 
     async fn launch(&self, count: u32) -> Result<(), Violation> {
         let order = self.order(count);
-        let launched = succeed("launch()", self.provider.launch(&order)).await?;
-        let added = self.added().await?;
+        let launched = self.beside_a_listing("launch()", self.provider.launch(&order)).await?;
+        let mut added = self.added().await?;
+        let lags = self.group.launching == Launching::BySize && added.len() < count as usize;
+        if lags {
+            added = self.repeat_during_lag(&order, count).await?;
+        }
         require!(
             added.len() >= count as usize,
             "after {:?}, inventory() lacks the new instance: list booting instances too, under their group's name, \
@@ -90,8 +94,41 @@ impl<'a> Trial<'a> {
             "{:?} bought too much: Named is one instance, and UpTo is the group's new size, not an increase",
             order.amount
         );
-        require!(launched.len() == 1, "launch() added one instance but returned {}: return it alone", launched.len());
+        require!(
+            launched.len() == 1 || (lags && launched.is_empty()),
+            "launch() added one instance but returned {}: return it alone",
+            launched.len()
+        );
         launched.iter().try_for_each(|instance| self.check_launched(instance, &order, &added))
+    }
+
+    /// Makes a call while a listing is under way, as the core does whenever a call is slow.
+    async fn beside_a_listing<T>(
+        &self,
+        what: &str,
+        call: impl Future<Output = Result<T, ProviderError>>,
+    ) -> Result<T, Violation> {
+        let (outcome, listing) = tokio::join!(succeed(what, call), succeed("inventory()", self.provider.inventory()));
+        let listed = listing?.instances;
+        require!(
+            self.earlier.iter().all(|id| listed.iter().any(|instance| instance.id == *id)),
+            "during {what}, inventory() lacked an instance, which would be taken to be gone: calls may overlap"
+        );
+        outcome
+    }
+
+    /// Repeats an order that the inventory does not show yet, and returns the new instances once it shows them all.
+    async fn repeat_during_lag(&self, order: &Order, count: u32) -> Result<Vec<Instance>, Violation> {
+        succeed("a repeated launch()", self.provider.launch(order)).await?;
+        sleep(LONGEST_LAG).await;
+        let added = self.added().await?;
+        require!(
+            added.len() <= count as usize,
+            "{:?} was repeated before inventory() showed it, and bought twice: count an accepted change of size until \
+             the cloud shows it",
+            order.amount
+        );
+        Ok(added)
     }
 
     fn check_launched(&self, returned: &Instance, order: &Order, listed: &[Instance]) -> Result<(), Violation> {
@@ -153,7 +190,10 @@ impl<'a> Trial<'a> {
     async fn terminate(&self, victim: &Instance, others: &[&Instance]) -> Result<(), Violation> {
         let id = &victim.id;
         for call in ["terminate()", "terminate() of an instance that is already gone"] {
-            succeed(call, self.provider.terminate(victim)).await?;
+            self.beside_a_listing(call, self.provider.terminate(victim)).await?;
+            if self.added().await?.iter().any(|instance| instance.id == *id) {
+                succeed("terminate() of an instance that is still listed", self.provider.terminate(victim)).await?;
+            }
             let left = self.added_once(|added| added.iter().all(|instance| instance.id != *id)).await?;
             let is_left = |wanted: &Instance| left.iter().any(|instance| instance.id == wanted.id);
             require!(

@@ -1,5 +1,7 @@
 //! The simulated cloud passes the conformance suite, and each way of breaking it fails with advice.
 
+use std::time::Duration;
+
 use tidewater_provider::{
     Amount, Group, Instance, Inventory, Launching, NodeMatch, NodeTemplate, Offering, Order, Owner, Price, Provider,
     ProviderError, async_trait, conformance,
@@ -23,6 +25,8 @@ enum Flaw {
     NeverTerminates,
     ReplacesTheTerminated,
     FailsOnTheGone,
+    TrustsAStaleSize,
+    ListsNothingWhileLaunching,
 }
 
 struct Broken(SimulatedCloud, Flaw);
@@ -50,7 +54,9 @@ impl Provider for Broken {
     async fn inventory(&self) -> Result<Inventory, ProviderError> {
         let mut instances = self.0.instances();
         match self.1 {
-            Flaw::HidesNewInstances => instances.clear(),
+            Flaw::HidesNewInstances => instances.retain(|instance| instance.owner == Owner::Unmarked),
+            Flaw::TrustsAStaleSize => return self.0.inventory().await,
+            Flaw::ListsNothingWhileLaunching if self.0.calls(Call::Launch) > 1 => instances.clear(),
             Flaw::LeavesNoMark => instances.iter_mut().for_each(|instance| instance.owner = Owner::Unmarked),
             _ => {}
         }
@@ -63,6 +69,11 @@ impl Provider for Broken {
             (Flaw::BuysOnEveryOrder, _) if order.group == "workers" => return Ok(vec![self.add_one()]),
             (Flaw::IgnoresTheName, _) => Amount::Named("mine".into()),
             (Flaw::AddsToTheSize, Amount::UpTo(size)) => Amount::UpTo(self.0.instances().len() as u32 + size),
+            (Flaw::TrustsAStaleSize, Amount::UpTo(size)) => {
+                let missing = size.saturating_sub(self.0.inventory().await?.instances.len() as u32);
+                self.0.inject_times(Fault::LaggingListings(Duration::from_secs(30)), missing.into());
+                Amount::UpTo(self.0.instances().len() as u32 + missing)
+            }
             (_, amount) => amount.clone(),
         };
         self.0.launch(&Order { amount, ..order.clone() }).await
@@ -107,6 +118,18 @@ async fn both_styles_pass_and_are_left_as_they_were() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cloud_that_is_slow_and_lags_passes() {
+    let (cloud, earlier) = cloud(Launching::BySize);
+    let delay = Duration::from_secs(40);
+    cloud.inject(Fault::LaggingListings(delay));
+    cloud.inject(Fault::CachedTargets);
+    cloud.inject(Fault::SlowEffect(Call::Launch, delay));
+    cloud.inject(Fault::SlowReply(Call::Terminate, delay / 2));
+    conformance::run(&cloud, provider_id).await.unwrap();
+    assert_eq!((cloud.instances(), cloud.bill().instances), (vec![earlier], 4));
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_flaw_fails_with_its_fix() {
     use Launching::{ByName, BySize};
     for (flaw, launching, advice) in [
@@ -125,6 +148,8 @@ async fn each_flaw_fails_with_its_fix() {
         (Flaw::NeverTerminates, ByName, "is still listed"),
         (Flaw::ReplacesTheTerminated, BySize, "make its group one smaller"),
         (Flaw::FailsOnTheGone, ByName, "already gone must succeed"),
+        (Flaw::TrustsAStaleSize, BySize, "count an accepted change of size"),
+        (Flaw::ListsNothingWhileLaunching, BySize, "calls may overlap"),
     ] {
         let violation = conformance::run(&Broken(cloud(launching).0, flaw), provider_id).await.unwrap_err();
         assert!(violation.to_string().contains(advice), "{flaw:?}: {violation}");

@@ -38,10 +38,13 @@ fn a_group_whose_nodes_the_server_knows_by_name_grows_and_shrinks() {
     let room = Room { millicores: 4000, memory: 15 << 30, disk: 100 << 30 };
     for name in ["1", "2"] {
         cluster.join(&Machine::new(name, &format!("k3s://{name}"), room).label("pool", "workers"));
+        let annotated = json!({"metadata": {"annotations": {"cluster-autoscaler.example.com/slot": name}}});
+        cluster.api().patch(&format!("/api/v1/nodes/{name}"), &annotated);
     }
     cluster.await_running();
     cluster.scale("web", 1);
     cluster.until("one is deleted", || server.reported("deleted").len() == 1);
     let node = &server.reported("node")[0];
+    assert_eq!(node["annotations"]["cluster-autoscaler.example.com/slot"], node["name"]);
     assert_eq!((&node["labels"]["pool"], server.reported("running").len()), (&json!("workers"), 2));
 }
