@@ -74,12 +74,6 @@ pub trait Provider: Send + Sync + 'static {
         problems
     }
 
-    /// What works less well than it could, such as for lack of an optional permission, each with what is lost. It must
-    /// only read.
-    async fn warnings(&self) -> Vec<String> {
-        Vec::new()
-    }
-
     /// How long a quiet account with this many instances may go between two inventories.
     fn inventory_interval(&self, _instances: usize) -> Duration {
         Duration::from_secs(60)

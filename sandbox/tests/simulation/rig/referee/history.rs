@@ -155,13 +155,11 @@ impl Referee {
         // Watches keep no order, so a pod that has just left may as well have gone with the Node.
         let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(10) < now);
         let was_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, now);
+        let is_doubtful = is_unreadable(&node.metadata) || self.may_hold_data(node, store);
         let lost = LostNode {
             at: now,
             protected_pod: protected.map(|pod| pod.metadata.name.clone()),
-            was_harmless: store.pods_on(name).all(is_plain)
-                && is_quiet
-                && !was_protected
-                && !is_unreadable(&node.metadata),
+            was_harmless: store.pods_on(name).all(is_plain) && is_quiet && !was_protected && !is_doubtful,
             was_being_removed: has_taint(node, REMOVAL_TAINT),
         };
         self.history().lost_nodes.insert(name.clone(), lost);
