@@ -147,7 +147,8 @@ impl Forecast {
             let ending = state.snapshot.pods_on(id).filter(|pod| ends_soon(pod, state.now));
             ending.for_each(|pod| self.snapshot.unplace(pod, id));
         }
-        let awaited = state.snapshot.nominated_to(&node.name).any(|pod| !is_expendable(pod, state.settings));
+        let awaited =
+            node.ready && state.snapshot.nominated_to(&node.name).any(|pod| !is_expendable(pod, state.settings));
         self.nodes.push(ForecastNode { id, group: instance.map(|instance| instance.group), offer, arrival, awaited });
     }
 

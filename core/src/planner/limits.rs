@@ -89,6 +89,11 @@ impl<'a> Ceiling<'a> {
                 .map(|offer| offers[offer].template.node()),
         );
 
+        let mut totals = totals(&state.settings.limits, nodes);
+        // An instance whose group has left the settings may still join. Its size is not known.
+        let late = state.orphans.iter().filter(|orphan| orphan.node.is_none()).count() as f64;
+        totals.iter_mut().filter(|total| matches!(total.kind, Kind::Nodes)).for_each(|total| total.sum += late);
+
         let inventories = state.situation.accounts.iter().filter_map(|account| account.inventory.as_ref());
         let shared = inventories.flat_map(|inventory| &inventory.limits).map(|limit| {
             let groups = state
@@ -106,7 +111,7 @@ impl<'a> Ceiling<'a> {
         Self {
             state,
             sizes,
-            totals: totals(&state.settings.limits, nodes),
+            totals,
             shared: shared.collect(),
             monthly: prices.filter(|price| price.currency == state.exchange.currency).map(|price| price.monthly).sum(),
             bought: 0,

@@ -109,6 +109,10 @@ impl Planner<'_> {
             |pod| stage != Stage::Tainted && drain.is_some_and(|it| it.workloads.contains(&workload_of(pod)));
         for pod in state.snapshot.pods_on(id).filter(|pod| is_workload(pod)) {
             let is_planned = removal.moves.iter().any(|planned| planned.pod.uid == pod.uid);
+            // A pod that tolerates every taint is scheduled even to a dead node. It never starts, so nothing is lost.
+            if is_dead && !is_planned && !pod.running && pod.owner().is_some() && !is_protected(pod) {
+                continue;
+            }
             let has_come_back = !is_planned && rules.may_come_back(pod) && was_evicted(pod);
             if pod.deleted.is_some() {
                 if stage == Stage::Drained && !has_had_its_time(pod, state.now, is_dead) {
@@ -162,6 +166,10 @@ impl Planner<'_> {
         Judge::new(&market, &present, &forecast, None).pass(&[&proposal])?;
         Ok(())
     }
+}
+
+fn is_protected(pod: &Pod) -> bool {
+    pod.annotation(SAFE_TO_EVICT).is_some_and(|value| value != "true")
 }
 
 fn check_evictable(rules: &Rules<'_>, pod: &Pod) -> Result<(), Objection> {

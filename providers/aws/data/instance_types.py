@@ -1,6 +1,6 @@
 """Prints instance_types.csv from the reply to DescribeInstanceTypes that the moto package ships.
 
-    pip install moto && python instance_types.py > instance_types.csv
+pip install moto && python instance_types.py > instance_types.csv
 """
 
 import gzip

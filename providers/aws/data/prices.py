@@ -1,13 +1,16 @@
 """Prints prices.csv from the prices that Karpenter's AWS provider has read from AWS's Price List service.
 
-    python prices.py < karpenter-provider-aws/pkg/providers/pricing/zz_generated.pricing_aws.go > prices.csv
+python prices.py < karpenter-provider-aws/pkg/providers/pricing/zz_generated.pricing_aws.go > prices.csv
 """
 
 import re
 import sys
 
 source = sys.stdin.read()
-date, region = re.search(r"generated at ([0-9-]+)T\S+ for (\S+)", source).groups()
+header = re.search(r"generated at ([0-9-]+)T\S+ for (\S+)", source)
+if header is None:
+    sys.exit("the input does not say when and for which region it was generated")
+date, region = header.groups()
 print(f"# {region} on {date}")
 print("# Made by prices.py from aws/karpenter-provider-aws (Apache-2.0).")
 print("# type,US dollars an hour for Linux on demand")

@@ -53,6 +53,8 @@ pub struct View {
     pub claims_used: BTreeSet<(Key, String)>,
     /// The bound pods that have lately gone without a grace period, as those of a deleted Node do, oldest first.
     vanished: VecDeque<(Instant, Arc<Pod>)>,
+    /// When the watch on Nodes was last in doubt. It may report a deletion only after that, however long it took.
+    nodes_doubted: Option<Instant>,
     watches: BTreeMap<Kind, Watch>,
 }
 
@@ -75,6 +77,9 @@ impl View {
     }
 
     pub fn take(&mut self, kind: Kind, change: Change) -> News {
+        if self.watches.get(&Kind::Node).is_some_and(|watch| watch.doubt.is_some()) {
+            self.nodes_doubted = Some(Instant::now());
+        }
         let watch = self.watches.entry(kind).or_default();
         match change {
             Change::Applied(object) => {
@@ -137,14 +142,20 @@ impl View {
     }
 
     fn note_vanished(&mut self, pod: &Key) {
-        while self.vanished.pop_front_if(|(at, _)| at.elapsed() > VANISHED_FOR).is_some() {}
+        while self.vanished.front().is_some_and(|(at, _)| !self.is_recent(*at)) {
+            self.vanished.pop_front();
+        }
         let pod = self.snapshot.pod(pod).filter(|pod| pod.node_name.is_some() && pod.deleted.is_none());
         self.vanished.extend(pod.map(|pod| (Instant::now(), pod.clone())));
     }
 
+    fn is_recent(&self, vanished: Instant) -> bool {
+        self.nodes_doubted.map_or(vanished, |doubted| doubted.max(vanished)).elapsed() <= VANISHED_FOR
+    }
+
     /// The pods that have lately vanished from a node.
     pub fn vanished_from(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
-        let recent = self.vanished.iter().filter(|(at, _)| at.elapsed() <= VANISHED_FOR);
+        let recent = self.vanished.iter().filter(|(at, _)| self.is_recent(*at));
         recent.map(|(_, pod)| pod).filter(move |pod| pod.node_name.as_deref() == Some(node))
     }
 

@@ -238,7 +238,11 @@ impl Clerk {
                 }
             }
             if placed.elapsed() >= deadline {
-                return Err(Unfilled::Failed(error));
+                // What an attempt may have made must count toward the limits until a listing has had its say.
+                if doubts > 0 {
+                    self.await_listing().await;
+                }
+                return if self.is_filled(&repeat, baseline) { Ok(()) } else { Err(Unfilled::Failed(error)) };
             }
             if doubts > 1 {
                 sleep(wait_after(doubts - 1)).await;

@@ -41,9 +41,11 @@ pub fn count_misses(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft)
     }
     for ((group, offering), pods) in by_offering {
         let instances = state.group_named(group).into_iter().flat_map(|group| state.instances_of(group));
-        let arrived = instances
-            .filter(|it| it.offering == offering && matches!(it.state, NodeState::Starting | NodeState::Ready));
-        let newest = arrived.max_by_key(|instance| instance.created);
+        let own = instances.filter(|it| {
+            it.offering == offering && matches!(it.state, NodeState::Booting | NodeState::Starting | NodeState::Ready)
+        });
+        // While the newest is still booting, it may be the one that these pods wait for.
+        let newest = own.max_by_key(|instance| instance.created);
         let Some((instance, id)) = newest.and_then(|instance| Some((instance, instance.node?))) else { continue };
         let (node, mut snapshot) = (state.snapshot.node(id), forecast.snapshot.clone());
         // A cordon on a node that has worked is an operator's, and says nothing about the next node.

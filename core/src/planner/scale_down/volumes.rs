@@ -23,6 +23,11 @@ pub fn losses(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, node: &Node
     for (volume, tie) in state.data_on(instance) {
         let keep = |hold| keep(state.snapshot, volume, tie, hold);
         let Some(claim) = claim_of(state.snapshot, volume) else {
+            let claim = volume.spec.claim_ref.as_ref().map(|reference| reference.key());
+            let is_its_claim = |it: &&Unreadable| it.kind == Kind::Claim && Some(&it.key) == claim.as_ref();
+            if let Some(object) = state.situation.unreadable.iter().find(is_its_claim) {
+                return Err(Keep::Unreadable { object: object.name() });
+            }
             check_unclaimed(node, volume).map_err(keep)?;
             continue;
         };

@@ -53,7 +53,9 @@ pub async fn settles(rig: &Rig) -> bool {
         if rig.now() >= end {
             return true;
         }
-        if last > began + PATIENCE || deeds.len() > MOST_DEEDS {
+        // One slow drain asks for the same eviction until its budget allows it.
+        let evictions = rig.times_did(|deed| matches!(deed, Deed::Evict { .. })).into_iter().filter(|at| *at > began);
+        if last > began + PATIENCE || deeds.len() - evictions.count() > MOST_DEEDS {
             rig.referee.require(false, || "buying and removing do not die away".into());
             return false;
         }

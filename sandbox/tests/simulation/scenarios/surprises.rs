@@ -3,7 +3,7 @@
 use tidewater_core::names::HOSTNAME;
 use tidewater_provider::{Effect, Group, Taint};
 use tidewater_sandbox::Workload;
-use tidewater_sim::wire::{EmptyDir, PodVolume};
+use tidewater_sim::wire::{EmptyDir, PodTemplate, PodVolume, Toleration};
 
 use super::{big, brisk, fleet, names, small};
 use crate::rig::catalogue::{group, offering, pool};
@@ -243,5 +243,20 @@ fn a_drain_that_only_waits_for_a_slow_pod_gives_way_to_a_pod_with_nowhere_else_t
         sleep(mins(10)).await;
         rig.sandbox.deploy(big("picky", 1).selecting(HOSTNAME, "spare"));
         rig.until_all_run(mins(2)).await;
+    });
+}
+
+#[test]
+fn a_dead_node_goes_although_pods_that_tolerate_every_taint_keep_landing_on_it() {
+    play(|rig| async move {
+        let cloud = rig.add_cloud("a", vec![pool("cheap", 8.0)]);
+        rig.add_server(&cloud, "cheap", "dead");
+        let tolerant = |template: &mut PodTemplate| template.spec.tolerations.push(Toleration::exists("", ""));
+        rig.sandbox.deploy(small("operator", 1).with(tolerant));
+        sleep(mins(2)).await;
+        rig.start(brisk());
+        rig.sandbox.set_answering("dead", false);
+        rig.until_gone("dead", mins(40)).await;
+        rig.until_all_run(mins(5)).await;
     });
 }

@@ -62,7 +62,10 @@ impl Referee {
                 locked(&self.purchases).ordered.retain(|wish| (&wish.group, &wish.offering) != (group, offering));
             }
             Happening::Noticed { notice } if notice.kind == NoticeKind::BreakerOpen => {
-                let has_missed = locked(&self.purchases).has_missed;
+                // A node that has registered can show that a pod will not fit before it is ready.
+                let starting: Vec<_> = locked(&self.purchases).booting.keys().cloned().collect();
+                let has_registered = starting.iter().any(|name| self.history().joined.contains(name.as_str()));
+                let has_missed = locked(&self.purchases).has_missed || has_registered;
                 self.require(has_missed, || format!("pods that went away hold up a group: {}", notice.message));
             }
             _ => {}

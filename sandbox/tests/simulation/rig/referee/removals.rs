@@ -189,7 +189,9 @@ impl Referee {
         let (name, created) = (server.name.as_str(), server.created.unwrap());
         // A cloud's group bears no mark of ours, so the record of our order may have been lost with its process.
         let has_had_node = self.history().joined.iter().any(|node| node.starts_with(&server.group));
-        let is_ours = server.owner != Owner::Group || has_had_node || self.sight().is_clear_since(created);
+        let is_ours = server.owner != Owner::Group
+            || (has_had_node && !self.sight().has_forgotten)
+            || self.sight().is_clear_since(created);
         if !is_ours || matches!(server.state, InstanceState::Failed(_)) {
             return is_ours;
         }
@@ -197,7 +199,10 @@ impl Referee {
         match lost {
             Some(lost) => {
                 let may_hold_data = self.holds_data(name) || self.history().has_had_unreadable_volume;
-                lost.was_harmless && !may_hold_data && self.sight().is_clear_since(lost.at - mins(2))
+                lost.was_harmless
+                    && !lost.was_being_removed
+                    && !may_hold_data
+                    && self.sight().is_clear_since(lost.at - mins(2))
             }
             None => {
                 let sight = self.sight();

@@ -22,6 +22,8 @@ const DELIBERATION: Duration = Duration::from_millis(600);
 pub struct Sight {
     leader: Option<String>,
     term_began: Timestamp,
+    /// Whether what one replica knew has been lost to the next.
+    pub has_forgotten: bool,
     blind_until: Timestamp,
     /// The end of the last clear spell that is over and was longer than a glance.
     last_clear: Option<Timestamp>,
@@ -36,6 +38,7 @@ pub struct Sight {
 impl Sight {
     pub fn begin_term(&mut self, replica: &str, is_state_stored: bool, now: Timestamp) {
         self.blind(now, Duration::ZERO);
+        self.has_forgotten |= !is_state_stored && self.term_began != Timestamp::default();
         (self.leader, self.term_began) = (Some(replica.into()), now);
         if !is_state_stored {
             self.forgot_at = now;
