@@ -91,7 +91,7 @@ impl<'a> Ceiling<'a> {
 
         let mut totals = totals(&state.settings.limits, nodes);
         // An instance whose group has left the settings may still join. Its size is not known.
-        let late = state.orphans.iter().filter(|orphan| orphan.node.is_none()).count() as f64;
+        let late = state.orphans.iter().filter(|orphan| orphan.may_join_until(state) > Some(state.now)).count() as f64;
         totals.iter_mut().filter(|total| matches!(total.kind, Kind::Nodes)).for_each(|total| total.sum += late);
 
         let inventories = state.situation.accounts.iter().filter_map(|account| account.inventory.as_ref());

@@ -128,7 +128,8 @@ fn report_strangers(state: &ClusterState<'_>, draft: &mut Draft) {
 
 /// The reports on the Nodes must still be in the order of the state's nodes.
 fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
-    for Orphan { listing: instance, node, price } in &state.orphans {
+    for orphan @ Orphan { listing: instance, node, price } in &state.orphans {
+        orphan.may_join_until(state).into_iter().for_each(|deadline| draft.wake_at(deadline));
         let reports = &mut draft.plan.nodes;
         let place = node.and_then(|node| state.nodes.iter().position(|info| info.id == node)).unwrap_or_else(|| {
             reports.push(node_report(state, &instance.name, None, NodeState::Overdue, Fate::Leaving));

@@ -48,7 +48,7 @@ pub enum Unfilled {
 pub struct Clerk {
     pub fleet: Rc<Fleet>,
     counters: Semaphore,
-    sized_groups: RefCell<BTreeMap<(String, Turn), Arc<Mutex<()>>>>,
+    sized_groups: RefCell<BTreeMap<(String, Turn), TurnLock>>,
     /// The IDs of the instances whose termination has been sent, and may take effect at any moment.
     pub leaving: RefCell<BTreeSet<String>>,
     /// The latest refusal of each group's offering.
@@ -57,6 +57,8 @@ pub struct Clerk {
     /// in truth narrower, sparing others would starve them: after each back-off the refused order may come first.
     refusals: RefCell<BTreeMap<(String, String), Refusal>>,
 }
+
+type TurnLock = Arc<Mutex<()>>;
 
 /// What only one call at a time may do to a group that is launched by size.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

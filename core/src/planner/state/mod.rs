@@ -86,6 +86,14 @@ pub struct Orphan<'a> {
     pub price: Option<Price>,
 }
 
+impl Orphan<'_> {
+    /// If it has no Node, until when it is expected to get one.
+    pub fn may_join_until(&self, state: &ClusterState<'_>) -> Option<Timestamp> {
+        let created = self.listing.created.filter(|_| self.node.is_none())?;
+        Some(after(created, state.settings.health.provision_time))
+    }
+}
+
 /// The cluster and the clouds as they are now.
 pub struct ClusterState<'a> {
     pub snapshot: &'a Snapshot,
