@@ -21,6 +21,8 @@ pub const DISPOSABLE: &str = "tidewater.dev/disposable";
 pub const CORDONED: &str = "tidewater.dev/cordoned";
 /// On a node: the volumes whose claims a removal has begun to delete, with consent, separated by commas.
 pub const RELEASED_VOLUMES: &str = "tidewater.dev/released-volumes";
+/// On a node: `true` asks for it to be replaced.
+pub const REPLACE: &str = "tidewater.dev/replace";
 /// On the status ConfigMap: `true` stops all buying and removing.
 pub const PAUSED: &str = "tidewater.dev/paused";
 

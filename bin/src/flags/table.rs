@@ -40,6 +40,13 @@ const OWN: &[Flag] = &[
     sets("consolidation-window", Repeated, "consolidation.windows"),
     sets("consolidation-min-saving", Number, "consolidation.min_saving"),
     sets("consolidation-max-nodes", Integer, "consolidation.max_nodes"),
+    sets("replace-outdated", Switch, "rotation.replace_outdated"),
+    sets("max-node-age", Duration, "rotation.max_node_age"),
+    sets("replace-created-before", Text, "rotation.created_before"),
+    sets("replace-sick", List, "rotation.sicknesses"),
+    sets("replace-pace", Text, "rotation.pace"),
+    sets("replace-window", Repeated, "rotation.windows"),
+    sets("surge-single-replicas", Switch, "drain.surge_single_replicas"),
 ];
 
 const PROVIDER: &[Flag] = &[

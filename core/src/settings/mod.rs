@@ -1,19 +1,27 @@
 //! The one settings model. Cluster Autoscaler's flags and the settings file both fill it.
 
 mod consolidation;
+mod groups;
 mod process;
+mod rotation;
 mod scale_down;
 mod scale_up;
+mod schedule;
 mod validate;
+mod window;
 
 use std::collections::BTreeMap;
 
-pub use consolidation::{Consolidation, Window};
+pub use consolidation::Consolidation;
+pub use groups::GroupSettings;
 pub use process::{Health, LeaderElection, Reporting};
+pub use rotation::{Pace, Rotation, Sickness};
 pub use scale_down::{Drain, GraceTier, ScaleDown, Scope};
 pub use scale_up::{Backoff, Balancing, ExpanderName, ScaleUp};
+pub use schedule::Scheduled;
 use serde::{Deserialize, Serialize};
 pub use validate::InvalidSettings;
+pub use window::Window;
 
 /// Everything that shapes the autoscaler's behaviour, apart from its providers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +45,10 @@ pub struct Settings {
     pub drain: Drain,
     /// Replacing nodes by cheaper ones.
     pub consolidation: Consolidation,
+    /// Replacing nodes that are outdated, old or sick.
+    pub rotation: Rotation,
+    /// What single groups have in place of these settings.
+    pub groups: Vec<GroupSettings>,
     /// When nodes, the cluster and the process count as broken.
     pub health: Health,
     /// How replicas agree on which of them acts.
@@ -57,6 +69,8 @@ impl Default for Settings {
             scale_down: ScaleDown::default(),
             drain: Drain::default(),
             consolidation: Consolidation::default(),
+            rotation: Rotation::default(),
+            groups: Vec::new(),
             health: Health::default(),
             leader_election: LeaderElection::default(),
             reporting: Reporting::default(),

@@ -123,6 +123,8 @@ pub struct Drain {
     pub evict_daemons_from_empty_nodes: bool,
     /// Evict the DaemonSet pods of a node that has others, after those.
     pub evict_daemons_from_occupied_nodes: bool,
+    /// Start a Deployment's only pod elsewhere, and wait until it is ready, before the old one goes.
+    pub surge_single_replicas: bool,
     /// How long to wait for volumes to detach.
     #[serde(with = "duration")]
     pub detach_timeout: Duration,
@@ -141,6 +143,7 @@ impl Default for Drain {
             eviction_timeout: Duration::from_mins(2),
             evict_daemons_from_empty_nodes: false,
             evict_daemons_from_occupied_nodes: true,
+            surge_single_replicas: false,
             detach_timeout: Duration::from_mins(2),
             deletion_delay_timeout: Duration::from_mins(2),
         }

@@ -60,6 +60,9 @@ pub struct Instance {
     pub protected: bool,
     /// Whether data volumes are attached to it.
     pub has_volumes: bool,
+    /// Whether it is still what its group would make.
+    #[serde(skip_serializing_if = "Drift::is_unknown")]
+    pub drift: Drift,
     /// Set only by the core, for [`terminate`](crate::Provider::terminate): the labels of its Node, if it has one.
     /// `name` is then the Node's name.
     #[serde(skip)]
@@ -68,6 +71,29 @@ pub struct Instance {
     /// hold secrets.
     #[serde(skip)]
     pub node_annotations: BTreeMap<String, String>,
+}
+
+/// How an instance compares with what its group would make now.
+///
+/// An instance that was just launched must be `Current`, or a rotation would never end. The core itself notices a
+/// group that is above its maximum or has left the settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drift {
+    /// Nothing is seen to differ, but something cannot be compared. It is never replaced as outdated.
+    #[default]
+    Unknown,
+    /// It is the same.
+    Current,
+    /// What differs, each as a short clause that holds no secret, such as `its image is 41, not 42`.
+    Outdated(Vec<String>),
+}
+
+impl Drift {
+    /// Whether it cannot be told.
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
 }
 
 /// Where an instance is in its life.

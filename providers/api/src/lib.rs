@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 pub use error::{ErrorKind, ProviderError};
 pub use group::{Group, GroupOptions, Headroom, Launching, NodeTemplate, Offering, Price};
-pub use instance::{Instance, InstanceState, Inventory, NodeMatch, Owner, SharedLimit};
+pub use instance::{Drift, Instance, InstanceState, Inventory, NodeMatch, Owner, SharedLimit};
 pub use jiff::Timestamp;
 pub use order::{Amount, Order};
 pub use placeholders::Placeholders;
