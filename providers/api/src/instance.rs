@@ -94,6 +94,22 @@ impl Drift {
     pub fn is_unknown(&self) -> bool {
         *self == Self::Unknown
     }
+
+    /// The result of comparing one thing: current if it `is_same`, and else outdated with this difference.
+    pub fn unless(is_same: bool, difference: impl FnOnce() -> String) -> Self {
+        if is_same { Self::Current } else { Self::Outdated(vec![difference()]) }
+    }
+
+    /// The result of two comparisons. A difference outweighs a doubt, and a doubt outweighs a match.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Outdated(first), Self::Outdated(second)) => Self::Outdated([first, second].concat()),
+            (outdated @ Self::Outdated(_), _) | (_, outdated @ Self::Outdated(_)) => outdated,
+            (Self::Current, Self::Current) => Self::Current,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 /// Where an instance is in its life.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewater_provider::{Group, Instance, InstanceState, Launching, Offering, Timestamp};
+use tidewater_provider::{Drift, Group, Instance, InstanceState, Launching, Offering, Timestamp};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -23,6 +23,8 @@ pub(crate) struct Account {
     pub subscribers: Vec<mpsc::UnboundedSender<Event>>,
     pub termination_hooks: Vec<Hook>,
     ids_by_name: BTreeMap<String, String>,
+    /// By instance ID: its group's revision when it was made.
+    revisions: BTreeMap<String, String>,
     /// By instance ID: until when listings are out of date, and what they show meanwhile.
     stale: BTreeMap<String, (Instant, Option<Instance>)>,
     last_serial: u64,
@@ -42,6 +44,7 @@ impl Account {
             subscribers: Vec::new(),
             termination_hooks: Vec::new(),
             ids_by_name: BTreeMap::new(),
+            revisions: BTreeMap::new(),
             stale: BTreeMap::new(),
             last_serial: 0,
             settled: Bill::default(),
@@ -59,6 +62,18 @@ impl Account {
                 instance.price = offering_among(&former, instance).and_then(|offering| offering.price.clone());
             }
         }
+        for instance in self.instances.values_mut() {
+            if let Some(revision) = self.revisions.get(&instance.id) {
+                instance.drift = drift(&self.groups, instance, revision);
+            }
+        }
+    }
+
+    /// Notes that an instance is made as its group is now.
+    fn stamp(&mut self, instance: &mut Instance) {
+        let revision = self.group(&instance.group).map(|group| group.revision.clone()).unwrap_or_default();
+        instance.drift = drift(&self.groups, instance, &revision);
+        self.revisions.insert(instance.id.clone(), revision);
     }
 
     pub fn named(&self, name: &str) -> Option<&Instance> {
@@ -83,6 +98,9 @@ impl Account {
             instance.offering = first.map(|offering| offering.id.clone()).unwrap_or_default();
         }
         instance.created.get_or_insert_with(|| (self.clock)());
+        if !matches!(instance.drift, Drift::Outdated(_)) {
+            self.stamp(&mut instance);
+        }
         self.delay_listing(&instance, None);
         self.ids_by_name.insert(instance.name.clone(), instance.id.clone());
         self.instances.insert(instance.id.clone(), instance.clone());
@@ -90,9 +108,11 @@ impl Account {
     }
 
     pub fn start(&mut self, id: &str) -> Option<Instance> {
-        let stored = self.instances.get_mut(id)?;
-        stored.state = InstanceState::Running;
-        let instance = stored.clone();
+        let mut instance = self.instances.get(id)?.clone();
+        if std::mem::replace(&mut instance.state, InstanceState::Running) == InstanceState::Placeholder {
+            self.stamp(&mut instance);
+        }
+        self.instances.insert(id.to_owned(), instance.clone());
         if !self.faults.keep_from_booting(&instance) {
             let template = self.offering_of(&instance).map(|offering| offering.template.clone()).unwrap_or_default();
             self.announce(Event::Started { instance: instance.clone(), template });
@@ -104,6 +124,7 @@ impl Account {
         let instance = self.instances.remove(id)?;
         self.delay_listing(&instance, Some(&instance));
         self.ids_by_name.remove(&instance.name);
+        self.revisions.remove(id);
         self.settled = self.charged(self.settled, &instance, (self.clock)());
         self.announce(Event::Terminated { instance: instance.clone() });
         Some(instance)
@@ -145,6 +166,14 @@ impl Account {
     fn announce(&mut self, event: Event) {
         self.subscribers.retain(|subscriber| subscriber.send(event.clone()).is_ok());
     }
+}
+
+/// How an instance that was made under `revision` compares with its group.
+fn drift(groups: &[Group], instance: &Instance, revision: &str) -> Drift {
+    let Some(group) = groups.iter().find(|group| group.name == instance.group) else { return Drift::Unknown };
+    let is_offered = group.offering(&instance.offering).is_some();
+    Drift::unless(revision == group.revision, || format!("its revision is {revision:?}, not {:?}", group.revision))
+        .and(Drift::unless(is_offered, || format!("its group no longer offers {}", instance.offering)))
 }
 
 fn offering_among<'a>(groups: &'a [Group], instance: &Instance) -> Option<&'a Offering> {

@@ -91,8 +91,17 @@ impl SimulatedCloud {
     }
 
     /// Replaces the groups. Instances stay, and those whose offering goes are listed with its price from then on.
+    /// They are outdated, and so are those that were made under another revision of their group.
     pub fn set_groups(&self, groups: Vec<Group>) {
         self.account().set_groups(groups);
+    }
+
+    /// Changes one group's revision, as a new image or new user data would.
+    pub fn set_revision(&self, group: &str, revision: &str) {
+        let mut account = self.account();
+        let mut groups = account.groups.clone();
+        groups.iter_mut().filter(|each| each.name == group).for_each(|each| revision.clone_into(&mut each.revision));
+        account.set_groups(groups);
     }
 
     /// Every event from now on, in order.
@@ -109,7 +118,8 @@ impl SimulatedCloud {
     }
 
     /// Adds an instance that was there before, or is foreign or protected, and returns it as stored: an empty ID,
-    /// name, offering or creation time is filled in. No event is sent unless you [`start`](Self::start) it.
+    /// name, offering or creation time is filled in. No event is sent unless you [`start`](Self::start) it. It is
+    /// of its group's present revision, unless it is given as outdated, which it then stays.
     pub fn add(&self, instance: Instance) -> Instance {
         self.account().add(instance)
     }

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{PATIENCE, Violation, answer, description, succeed};
 use crate::{
-    Amount, ErrorKind, Group, Instance, InstanceState, Inventory, LONGEST_LAG, Launching, NodeMatch, Offering, Order,
-    Owner, Provider, ProviderError, Timestamp,
+    Amount, Drift, ErrorKind, Group, Instance, InstanceState, Inventory, LONGEST_LAG, Launching, NodeMatch, Offering,
+    Order, Owner, Provider, ProviderError, Timestamp,
 };
 
 /// With three, the one to terminate is neither the oldest nor the newest.
@@ -54,6 +54,7 @@ impl<'a> Trial<'a> {
             all_run(&added) && added.len() == INSTANCES_NEEDED as usize,
             "the {INSTANCES_NEEDED} new instances did not all reach InstanceState::Running: {added:?}"
         );
+        added.iter().try_for_each(|instance| check_not_outdated("inventory()", instance))?;
         added.iter().try_for_each(|instance| self.identify(instance, &provider_id(instance)))?;
         self.terminate(&added[1], &[&added[0], &added[2]]).await
     }
@@ -154,6 +155,7 @@ impl<'a> Trial<'a> {
                  Order::cluster and report Owner::Cluster, or Owner::Group if the cloud has real groups",
                 instance.owner
             );
+            check_not_outdated(call, instance)?;
         }
         Ok(())
     }
@@ -236,6 +238,16 @@ impl<'a> Trial<'a> {
             sleep(POLL_INTERVAL).await;
         }
     }
+}
+
+fn check_not_outdated(call: &str, new: &Instance) -> Result<(), Violation> {
+    require!(
+        !matches!(new.drift, Drift::Outdated(_)),
+        "{call} reports a new instance as {:?}, so a rotation would never end: compare it with what launch() makes, \
+         or report Drift::Unknown",
+        new.drift
+    );
+    Ok(())
 }
 
 fn is_member(instance: &Instance, group: &Group) -> bool {

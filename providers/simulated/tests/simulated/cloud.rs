@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tidewater_provider::{
-    Amount, ErrorKind, Group, Instance, InstanceState, Launching, NodeTemplate, Offering, Order, Price, Provider,
-    SharedLimit, Timestamp,
+    Amount, Drift, ErrorKind, Group, Instance, InstanceState, Launching, NodeTemplate, Offering, Order, Price,
+    Provider, SharedLimit, Timestamp,
 };
 use tidewater_simulated::{Call, Event, Fault, SimulatedCloud, tokio_clock};
 use tokio::time::{sleep, timeout};
@@ -125,4 +125,24 @@ async fn started_periods_are_billed_in_full_up_to_the_monthly_cap() {
     assert_eq!(cloud.bill().total, 2.5);
     sleep(HOUR * 740).await;
     assert_eq!(cloud.bill().total, 2.0 + 600.0 + 10.5);
+}
+
+#[tokio::test]
+async fn an_instance_is_outdated_while_its_revision_or_its_offering_is_not_its_groups() {
+    let cloud = cloud();
+    let drifts = async || Vec::from_iter(cloud.inventory().await.unwrap().instances.into_iter().map(|it| it.drift));
+    let outdated = |difference: &str| Drift::Outdated(vec![difference.to_owned()]);
+    cloud.launch(&named("old")).await.unwrap();
+    cloud.launch(&up_to(1)).await.unwrap();
+
+    cloud.set_revision("named", "2");
+    assert_eq!(cloud.launch(&named("new")).await.unwrap()[0].drift, Drift::Current);
+    assert_eq!(drifts().await, [outdated(r#"its revision is "", not "2""#), Drift::Current, Drift::Current]);
+
+    let mut groups = cloud.groups().await.unwrap();
+    groups[0].revision.clear();
+    groups[1].offerings[0].id = "large".into();
+    cloud.set_groups(groups);
+    let (gone, undone) = (outdated("its group no longer offers small"), outdated(r#"its revision is "2", not """#));
+    assert_eq!(drifts().await, [Drift::Current, gone, undone]);
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tidewater_provider::{
-    Amount, Group, Instance, Inventory, Launching, NodeMatch, NodeTemplate, Offering, Order, Owner, Price, Provider,
-    ProviderError, async_trait, conformance,
+    Amount, Drift, Group, Instance, Inventory, Launching, NodeMatch, NodeTemplate, Offering, Order, Owner, Price,
+    Provider, ProviderError, async_trait, conformance,
 };
 use tidewater_simulated::{Call, Fault, SimulatedCloud, provider_id};
 
@@ -19,6 +19,7 @@ enum Flaw {
     AddsToTheSize,
     BuysOnEveryOrder,
     LeavesNoMark,
+    CallsAllOutdated,
     KnowsNoNode,
     ClaimsEveryNode,
     TerminatesTheNewest,
@@ -57,6 +58,7 @@ impl Provider for Broken {
             Flaw::HidesNewInstances => instances.retain(|instance| instance.owner == Owner::Unmarked),
             Flaw::TrustsAStaleSize => return self.0.inventory().await,
             Flaw::ListsNothingWhileLaunching if self.0.calls(Call::Launch) > 1 => instances.clear(),
+            Flaw::CallsAllOutdated => instances.iter_mut().for_each(|it| it.drift = Drift::Outdated(Vec::new())),
             Flaw::LeavesNoMark => instances.iter_mut().for_each(|instance| instance.owner = Owner::Unmarked),
             _ => {}
         }
@@ -142,6 +144,7 @@ async fn each_flaw_fails_with_its_fix() {
         (Flaw::AddsToTheSize, BySize, "not an increase"),
         (Flaw::BuysOnEveryOrder, BySize, "change nothing if it is there"),
         (Flaw::LeavesNoMark, ByName, "mark it with Order::cluster"),
+        (Flaw::CallsAllOutdated, ByName, "a rotation would never end"),
         (Flaw::KnowsNoNode, ByName, "would not be known as ours"),
         (Flaw::ClaimsEveryNode, ByName, "check the scheme"),
         (Flaw::TerminatesTheNewest, BySize, "delete that very instance"),
