@@ -1,6 +1,7 @@
 //! Lists the pools' servers and the strays, and the limits that they share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream, try_join};
@@ -10,11 +11,12 @@ use tidewater_provider::{Instance, InstanceState, Inventory, NodeMatch, Owner, P
 use crate::api::wire::{Network, PlacementGroup, Server};
 use crate::api::{Api, ApiError, Listing, PAGE_SIZE};
 use crate::catalogue::Catalogue;
+use crate::drift::Comparison;
 use crate::groups::offering_id;
 use crate::labels::POOL_LABEL;
 use crate::network::{self, SERVERS_PER_NETWORK};
 use crate::placement::{GROUPS_PER_PROJECT, SERVERS_PER_GROUP, sharing};
-use crate::project::all_if;
+use crate::project::{Project, all_if};
 use crate::settings::{Pool, Settings};
 use crate::strays::is_stray;
 use crate::{Hetzner, lock};
@@ -74,26 +76,44 @@ pub fn interval(settings: &Settings, instances: usize) -> Duration {
 impl Hetzner {
     pub(crate) async fn take_inventory(&self) -> Result<Inventory, ApiError> {
         let known = lock(&self.memory).servers.clone();
-        let (servers, network, placement_groups, project) = try_join!(
+        let (servers, network, placement_groups, _) = try_join!(
             self.every_server(&known),
             network::find(&self.api, &self.settings),
             all_if(&self.api, uses_placement_groups(&self.settings)),
             self.project(),
         )?;
+        let project = self.project_behind(&servers).await?;
+        let (mut comparison, mut drifts) = (Comparison::new(self, &project), Vec::new());
+        for server in servers.values() {
+            drifts.push(comparison.drift(server).await);
+        }
 
         let mut memory = lock(&self.memory);
         memory.has_listed = true;
         memory.servers.extend(servers.keys());
         memory.dead.retain(|id, _| servers.contains_key(id) || !known.contains(id));
-        let instance = |server: &Server| {
+        let instance = |(server, drift): (&Server, _)| {
             let listed = instance(&self.settings, &project.catalogue, server);
             let failure = memory.dead.get(&server.id).filter(|_| listed.state != InstanceState::Terminating);
-            Instance { state: failure.cloned().map_or(listed.state, InstanceState::Failed), ..listed }
+            Instance { state: failure.cloned().map_or(listed.state, InstanceState::Failed), drift, ..listed }
         };
-        let instances = servers.values().map(instance).collect();
+        let instances = servers.values().zip(drifts).map(instance).collect();
         memory.listed = servers.values().map(|server| server.name.clone()).collect();
         let census = Census { settings: &self.settings, servers: &servers, earlier: &known, later: &memory.servers };
         Ok(Inventory { instances, limits: census.limits(network.as_ref(), &placement_groups) })
+    }
+
+    /// A look at the project that is no older than those which these servers were ordered after. Otherwise one that
+    /// has a newer snapshot than we know of would pass for outdated.
+    async fn project_behind(&self, servers: &BTreeMap<u64, Server>) -> Result<Arc<Project>, ApiError> {
+        // A launch of ours may have looked again during the listing.
+        let project = self.project().await?;
+        let is_in_doubt = {
+            let (memory, comparison) = (lock(&self.memory), Comparison::new(self, &project));
+            let mut made_by_others = servers.values().filter(|server| !memory.servers.contains(&server.id));
+            memory.has_listed && made_by_others.any(|server| comparison.has_another_image(server))
+        };
+        if is_in_doubt { self.look_again(Some(project)).await } else { Ok(project) }
     }
 
     /// Pages are positional, so a deletion during the listing can hide another server. A server that we know of is

@@ -4,6 +4,8 @@
 pub const POOL_LABEL: &str = "hcloud/node-group";
 /// Names the cluster that ordered a server.
 pub const CLUSTER_LABEL: &str = "tidewater.dev/cluster";
+/// Holds a salted digest of the user data that a server was ordered with, which the API never returns.
+pub const USER_DATA_LABEL: &str = "tidewater.dev/user-data";
 
 pub fn is_label_value(text: &str) -> bool {
     text.len() <= 63

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::api::ApiError;
 use crate::api::wire::{Created, Server};
 use crate::bring_up::{Progress, Setback, patiently};
+use crate::drift::Comparison;
 use crate::inventory::instance;
 use crate::provider::sound;
 use crate::recipe::Recipe;
@@ -23,13 +24,13 @@ const MOST_GROUPS_TRIED: usize = 3;
 
 impl Hetzner {
     pub(crate) async fn launch_server(&self, order: &Order) -> Result<Instance, ApiError> {
-        let project = self.sound_project().await?;
-        let recipe = Recipe::new(self, &project, order)?;
+        let mut project = self.sound_project().await?;
+        let recipe = Recipe::new(self, &project, order).await?;
         let mut launched = self.follow(&recipe).await;
         if launched.as_ref().is_err_and(|error| ["invalid_input", "not_found"].contains(&error.code.as_str())) {
             // A snapshot or a firewall may have been replaced since we looked.
-            let fresh = sound(self.look_again(Some(project.clone())).await?)?;
-            let revised = Recipe::new(self, &fresh, order)?;
+            project = sound(self.look_again(Some(project)).await?)?;
+            let revised = Recipe::new(self, &project, order).await?;
             if revised.body != recipe.body {
                 launched = self.follow(&revised).await;
             }
@@ -37,7 +38,9 @@ impl Hetzner {
         if launched.is_err() && recipe.pool.spread_servers {
             self.tidy_spread_groups(recipe.holder, None).await;
         }
-        Ok(Instance { state: InstanceState::Running, ..instance(&self.settings, &project.catalogue, &launched?) })
+        let server = launched?;
+        let drift = Comparison::new(self, &project).drift(&server).await;
+        Ok(Instance { state: InstanceState::Running, drift, ..instance(&self.settings, &project.catalogue, &server) })
     }
 
     /// A server whose creation fails for no stated reason is ordered once more.

@@ -16,6 +16,8 @@ mod addresses;
 mod api;
 mod bring_up;
 mod catalogue;
+mod digest;
+mod drift;
 mod groups;
 mod images;
 mod inventory;
@@ -37,7 +39,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use catalogue::CATALOGUE_DATE;
 pub use groups::offline_groups;
 pub use inventory::offline_identify;
-pub use labels::{CLUSTER_LABEL, POOL_LABEL};
+pub use labels::{CLUSTER_LABEL, POOL_LABEL, USER_DATA_LABEL};
 pub use provider::Hetzner;
 pub use settings::{Architecture, Environment, Images, Pool, Reference, Settings, SettingsError, TypeRule};
 

@@ -12,6 +12,7 @@ use tidewater_provider::{
 
 use crate::addresses::{Place, Shortage};
 use crate::api::{Actions, Api, ApiError};
+use crate::digest::Digests;
 use crate::project::Project;
 use crate::settings::{Architecture, Environment, Pool, Secrets, Settings, SettingsError};
 use crate::spread::Spread;
@@ -23,6 +24,7 @@ pub struct Hetzner {
     pub(crate) settings: Settings,
     /// By pool: its user data, or why it has none that can be used.
     user_data: BTreeMap<String, Result<SecretString, String>>,
+    pub(crate) digests: Digests,
     pub(crate) api: Api,
     pub(crate) actions: Actions,
     pub(crate) spread: Spread,
@@ -75,6 +77,7 @@ impl Hetzner {
         Ok(Self {
             settings,
             user_data,
+            digests: Digests::default(),
             api,
             actions: Actions::default(),
             spread: Spread::default(),

@@ -9,7 +9,7 @@ use crate::Hetzner;
 use crate::addresses::Place;
 use crate::api::wire::Server;
 use crate::groups::{choices, offering_id};
-use crate::labels::{CLUSTER_LABEL, POOL_LABEL};
+use crate::labels::{CLUSTER_LABEL, POOL_LABEL, USER_DATA_LABEL};
 use crate::project::Project;
 use crate::settings::Pool;
 use crate::spread::Holder;
@@ -26,7 +26,7 @@ pub struct Recipe<'a> {
 }
 
 impl<'a> Recipe<'a> {
-    pub fn new(hetzner: &'a Hetzner, project: &Project, order: &'a Order) -> Result<Self, ProviderError> {
+    pub async fn new(hetzner: &'a Hetzner, project: &Project, order: &'a Order) -> Result<Self, ProviderError> {
         let settings = &hetzner.settings;
         let refuse = |problem: String| ProviderError::misconfigured(format!("pool {:?}: {problem}", order.group));
         let pool = settings.pool(&order.group).ok_or_else(|| refuse("there is no such pool".to_owned()))?;
@@ -42,8 +42,10 @@ impl<'a> Recipe<'a> {
         let (shape, choice) = offered.ok_or_else(|| refuse(format!("it does not offer {}", order.offering)))?;
         project.obstacle(settings, pool, shape, &choice.location).map_or(Ok(()), |problem| Err(refuse(problem)))?;
 
+        let digest = hetzner.digests.label(&pool.name, user_data, &order.cluster, name).await;
         let mut labels: BTreeMap<&str, &str> = pool.server_labels.iter().map(|(k, v)| (&**k, &**v)).collect();
         labels.extend([(POOL_LABEL, &*pool.name), (CLUSTER_LABEL, &*order.cluster)]);
+        labels.extend(digest.as_deref().map(|digest| (USER_DATA_LABEL, digest)));
         let firewalls = project.firewalls_of(settings, pool).into_iter().map(|id| json!({"firewall": id}));
         let network = project.network.as_ref().map(|network| (network.id, settings.subnet_of(pool)));
         let mut body = json!({

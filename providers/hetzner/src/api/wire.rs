@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::labels::{CLUSTER_LABEL, POOL_LABEL};
+use crate::labels::{CLUSTER_LABEL, POOL_LABEL, USER_DATA_LABEL};
 
 /// Something that the API lists. One of them comes under the collection's name without its last letter.
 pub trait Listed: DeserializeOwned + Send {
@@ -39,6 +39,7 @@ impl Listed for Server {
             labels: Labels(labels.map(|(key, value)| (key.clone(), text(value))).collect()),
             server_type: Named { name: text(&entry["server_type"]["name"]) },
             location: Named { name: text(&entry["location"]["name"]) },
+            image: Identified::deserialize(&entry["image"]).ok(),
             private_net: Vec::deserialize(&entry["private_net"]).unwrap_or_default(),
             placement_group: Identified::deserialize(&entry["placement_group"]).ok(),
             volumes: Vec::deserialize(&entry["volumes"]).unwrap_or_default(),
@@ -76,6 +77,10 @@ impl Labels {
     pub fn cluster(&self) -> Option<&str> {
         self.0.get(CLUSTER_LABEL).map(String::as_str)
     }
+
+    pub fn user_data(&self) -> Option<&str> {
+        self.0.get(USER_DATA_LABEL).map(String::as_str)
+    }
 }
 
 #[derive(Deserialize)]
@@ -88,6 +93,7 @@ pub struct Server {
     pub labels: Labels,
     pub server_type: Named,
     pub location: Named,
+    pub image: Option<Identified>,
     #[serde(default, deserialize_with = "nullable")]
     pub private_net: Vec<Attachment>,
     pub placement_group: Option<Identified>,

@@ -7,7 +7,7 @@ use tidewater_hetzner::{CLUSTER_LABEL, Settings};
 use tidewater_hetzner_fake::{Event, ROOT_PASSWORD, Refusal, Server, TOKEN};
 use tidewater_provider::{ErrorKind, InstanceState, Owner, Provider, conformance};
 
-use crate::scene::{CLUSTER, Scene, USER_DATA, assert_mentions, launch, launch_many, order};
+use crate::scene::{CLUSTER, DIGEST, Scene, USER_DATA, assert_mentions, launch, launch_many, order};
 
 #[tokio::test]
 async fn the_contract_holds() {
@@ -31,7 +31,7 @@ async fn a_plain_server_is_made_attached_and_started_by_one_request() {
     let body = &scene.fake.orders()[0].body;
     assert_eq!(
         body["labels"],
-        json!({"hcloud/node-group": "workers", "tidewater.dev/cluster": CLUSTER, "team": "ops"})
+        json!({"hcloud/node-group": "workers", "tidewater.dev/cluster": CLUSTER, "tidewater.dev/user-data": DIGEST, "team": "ops"})
     );
     assert_eq!((&body["firewalls"], &body["ssh_keys"]), (&json!(firewalls), &json!([key])));
     assert_eq!(body["public_net"], json!({"enable_ipv4": false, "enable_ipv6": true}));

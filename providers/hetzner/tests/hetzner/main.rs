@@ -3,6 +3,7 @@
 
 mod budget;
 mod cluster_autoscaler;
+mod drift;
 mod inventory;
 mod launch;
 mod lookups;

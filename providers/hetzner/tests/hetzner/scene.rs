@@ -11,6 +11,8 @@ use tidewater_provider::{Amount, Instance, Order, Provider, ProviderError};
 
 pub const CLUSTER: &str = "our-cluster";
 pub const USER_DATA: &str = "#cloud-config\n# join-secret\n";
+/// What `workers-1` bears for that user data, as worked out with Python's `hashlib`.
+pub const DIGEST: &str = "v1-d6a0f9b25e860822-321ae828480c1d1d-1be0eef25be0ddd7";
 
 pub struct Scene {
     pub fake: Fake,
