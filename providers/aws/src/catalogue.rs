@@ -213,7 +213,7 @@ impl Source {
 
     /// A numbered version and a launch configuration never do, but `$Latest` and `$Default` move.
     fn may_change(&self) -> bool {
-        matches!(self, Self::Template(reference) if reference.version.parse::<u64>().is_err())
+        matches!(self, Self::Template(reference) if !reference.is_numbered())
     }
 
     /// The launch template, or the launch configuration in the same form.

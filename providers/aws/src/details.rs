@@ -5,14 +5,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tidewater_provider::{ErrorKind, Instance, InstanceState, NodeMatch, Timestamp};
 
-use crate::api::autoscaling::Asg;
+use crate::api::autoscaling::{Asg, Member, TemplateRef};
 use crate::api::{Api, ec2};
 
 /// Every plan asks about every Node. So a Node that goes unmentioned for this many inventories, between which others
 /// were asked about, has gone or has been given a provider ID.
 const INVENTORIES_TO_FORGET: u8 = 3;
 
-/// Instances' host names and launch times, which only EC2 knows. Each is asked for once.
+/// Instances' host names, launch times and origins, which only EC2 knows. Each is asked for once.
 ///
 /// The host name finds a Node that has no AWS provider ID. Cluster Autoscaler's policy does not allow the call, so it
 /// is given up if refused.
@@ -39,6 +39,8 @@ struct Detail {
     joined_after: Option<Timestamp>,
     launched: Option<Timestamp>,
     host: Option<String>,
+    launch_template: Option<TemplateRef>,
+    image_id: Option<String>,
 }
 
 impl Details {
@@ -59,6 +61,15 @@ impl Details {
         // An instance bears its short host name, and its Node may bear the full one.
         let id = node_name.split_once('.').and_then(|(host, _)| known.ids_by_host.get(host));
         id.cloned().map_or(NodeMatch::ByName, NodeMatch::Instance)
+    }
+
+    /// Adds what EC2 says that a member was launched from. Its group seldom gives the image, and sometimes no number
+    /// for the version.
+    pub fn add_origin(&self, member: &mut Member) {
+        if let Some(Detail { launch_template, image_id, .. }) = self.known().instances.get(&member.instance_id) {
+            member.launch_template = launch_template.clone().or(member.launch_template.take());
+            member.image_id = member.image_id.take().or_else(|| image_id.clone());
+        }
     }
 
     /// Completes the whole inventory of these groups, whose listing `began` then.
@@ -110,7 +121,11 @@ impl Known {
     }
 
     fn learn(&mut self, found: Vec<ec2::Instance>) {
-        for ec2::Instance { instance_id, private_dns_name, launch_time } in found {
+        for instance in found {
+            if let Some(detail) = self.instances.get_mut(&instance.instance_id) {
+                (detail.launch_template, detail.image_id) = (instance.launch_template(), instance.image_id.clone());
+            }
+            let ec2::Instance { instance_id, private_dns_name, launch_time, .. } = instance;
             if let Some(host) = private_dns_name.split('.').next().filter(|host| !host.is_empty())
                 && let Some(detail) = self.instances.get_mut(&instance_id)
             {

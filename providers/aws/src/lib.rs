@@ -19,6 +19,7 @@ mod changes;
 mod cluster_autoscaler;
 mod details;
 mod discovery;
+mod drift;
 mod fleet;
 mod gaps;
 mod group;
@@ -28,6 +29,7 @@ mod prices;
 mod provider;
 mod settings;
 mod tags;
+mod templates;
 
 pub use cluster_autoscaler::ClusterAutoscalerFlags;
 pub use provider::Aws;

@@ -8,18 +8,21 @@ use tidewater_provider::{
 };
 use tokio::sync::Mutex;
 
+use crate::api::autoscaling::Asg;
 use crate::catalogue::Catalogue;
 use crate::details::Details;
 use crate::fleet::Fleet;
 use crate::gaps::Gaps;
 use crate::prices::Prices;
-use crate::{Settings, SettingsError, group};
+use crate::templates::Templates;
+use crate::{Settings, SettingsError, drift, group};
 
 /// The Auto Scaling groups of one account in one region.
 pub struct Aws {
     fleet: Fleet,
     catalogue: Catalogue,
     details: Details,
+    templates: Mutex<Templates>,
     prices: Mutex<Prices>,
     gaps: Mutex<Gaps>,
 }
@@ -32,6 +35,7 @@ impl Aws {
             fleet: Fleet::new(settings),
             catalogue: Catalogue::default(),
             details: Details::default(),
+            templates: Mutex::default(),
             prices: Mutex::default(),
             gaps: Mutex::default(),
         })
@@ -40,6 +44,20 @@ impl Aws {
     /// What could not be read when the groups were last described, each with what is lost. These are logged too.
     pub async fn warnings(&self) -> Vec<String> {
         self.gaps.lock().await.all()
+    }
+
+    /// Says of each running instance whether it is what its group would launch.
+    async fn add_drift(&self, mut groups: Vec<Asg>, instances: &mut [Instance]) {
+        groups.iter_mut().flat_map(|asg| &mut asg.instances).for_each(|member| self.details.add_origin(member));
+        let mut templates = self.templates.lock().await;
+        templates.read(&self.fleet.api, &groups).await;
+        let members = groups.iter().flat_map(|asg| asg.instances.iter().map(move |it| (&it.instance_id, (it, asg))));
+        let members: BTreeMap<_, _> = members.collect();
+        for instance in instances.iter_mut().filter(|instance| instance.state == InstanceState::Running) {
+            if let Some((member, asg)) = members.get(&instance.id) {
+                instance.drift = drift::of(member, asg, &templates);
+            }
+        }
     }
 }
 
@@ -50,6 +68,11 @@ impl Provider for Aws {
         let (listed, region) = (self.fleet.groups().await?, api.region().await?);
         let (mut groups, mut kinds, mut gaps) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         let known: Vec<_> = listed.iter().zip(self.catalogue.read(api, &listed).await).collect();
+        let revisions: Vec<_> = known
+            .iter()
+            .filter_map(|(asg, facts)| Some((asg.launch_template.as_ref()?, &*facts.launch.revision)))
+            .collect();
+        self.templates.lock().await.confirm(&revisions);
         let mut prices = self.prices.lock().await;
         prices.renew(api, region, settings, &known).await;
         for (asg, facts) in known {
@@ -74,6 +97,7 @@ impl Provider for Aws {
             all.extend(self.fleet.inventory(asg).await?);
         }
         self.details.complete(&self.fleet.api, &groups, began, &mut all).await;
+        self.add_drift(groups, &mut all).await;
         Ok(all.into())
     }
 

@@ -24,6 +24,8 @@ pub struct Asg {
     pub tags: Vec<Tag>,
     pub is_launch_suspended: bool,
     pub is_being_deleted: bool,
+    /// Whether an instance that leaves goes back to a warm pool.
+    pub reuses_instances: bool,
     pub launch_configuration_name: Option<String>,
     /// Its mixed policy's, or else its own.
     pub launch_template: Option<TemplateRef>,
@@ -41,6 +43,9 @@ pub struct Member {
     pub availability_zone: String,
     pub lifecycle_state: String,
     pub weight: Option<u32>,
+    pub launch_configuration_name: Option<String>,
+    pub launch_template: Option<TemplateRef>,
+    pub image_id: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,7 +54,7 @@ pub struct Tag {
     pub value: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TemplateRef {
     pub launch_template_id: String,
     pub launch_template_name: String,
@@ -61,6 +66,8 @@ pub struct Override {
     pub instance_type: Option<String>,
     pub weight: Option<u32>,
     pub instance_requirements: Option<Requirements>,
+    /// In place of the policy's.
+    pub launch_template: Option<TemplateRef>,
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +93,7 @@ impl From<sdk::AutoScalingGroup> for Asg {
         let (mixed, distribution) = policy.unwrap_or_default();
         let (template, overrides) =
             mixed.map(|it| (it.launch_template_specification, it.overrides)).unwrap_or_default();
+        let reuse = group.warm_pool_configuration.and_then(|pool| pool.instance_reuse_policy);
         let tag =
             |tag: sdk::TagDescription| Tag { key: tag.key.unwrap_or_default(), value: tag.value.unwrap_or_default() };
         Self {
@@ -99,16 +107,39 @@ impl From<sdk::AutoScalingGroup> for Asg {
             tags: group.tags.into_iter().flatten().map(tag).collect(),
             is_launch_suspended,
             is_being_deleted: group.status.is_some_and(|status| !status.is_empty()),
+            reuses_instances: reuse.is_some_and(|policy| policy.reuse_on_scale_in == Some(true)),
             launch_configuration_name: group.launch_configuration_name,
-            launch_template: template.or(group.launch_template).map(|template| TemplateRef {
-                launch_template_id: template.launch_template_id.unwrap_or_default(),
-                launch_template_name: template.launch_template_name.unwrap_or_default(),
-                version: template.version.unwrap_or_default(),
-            }),
+            launch_template: template.or(group.launch_template).map(TemplateRef::from),
             overrides: each(overrides),
             on_demand_base: distribution.as_ref().and_then(|it| count(it.on_demand_base_capacity)).unwrap_or(0),
             on_demand_percentage: distribution.and_then(|it| count(it.on_demand_percentage_above_base_capacity)),
         }
+    }
+}
+
+impl From<sdk::LaunchTemplateSpecification> for TemplateRef {
+    fn from(template: sdk::LaunchTemplateSpecification) -> Self {
+        Self {
+            launch_template_id: template.launch_template_id.unwrap_or_default(),
+            launch_template_name: template.launch_template_name.unwrap_or_default(),
+            version: template.version.unwrap_or_default(),
+        }
+    }
+}
+
+impl TemplateRef {
+    /// The template's ID, or else its name.
+    pub fn template(&self) -> &str {
+        if self.launch_template_id.is_empty() { &self.launch_template_name } else { &self.launch_template_id }
+    }
+
+    pub fn version_or_default(&self) -> &str {
+        if self.version.is_empty() { "$Default" } else { &self.version }
+    }
+
+    /// Whether it names a version by its number. Those never change, but `$Latest` and `$Default` move.
+    pub fn is_numbered(&self) -> bool {
+        self.version.parse::<u64>().is_ok()
     }
 }
 
@@ -120,6 +151,9 @@ impl From<sdk::Instance> for Member {
             availability_zone: instance.availability_zone.unwrap_or_default(),
             lifecycle_state: instance.lifecycle_state.map(|state| state.as_str().to_owned()).unwrap_or_default(),
             weight: instance.weighted_capacity.and_then(|weight| weight.parse().ok()),
+            launch_configuration_name: instance.launch_configuration_name.filter(|name| !name.is_empty()),
+            launch_template: instance.launch_template.map(TemplateRef::from),
+            image_id: instance.image_id.filter(|id| !id.is_empty()),
         }
     }
 }
@@ -140,6 +174,7 @@ impl From<sdk::LaunchTemplateOverrides> for Override {
             instance_type: entry.instance_type,
             weight: entry.weighted_capacity.and_then(|weight| weight.parse().ok()),
             instance_requirements: requirements,
+            launch_template: entry.launch_template_specification.map(TemplateRef::from),
         }
     }
 }

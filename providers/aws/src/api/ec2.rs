@@ -148,6 +148,26 @@ pub struct Instance {
     #[serde(default)]
     pub private_dns_name: String,
     pub launch_time: Option<Timestamp>,
+    pub image_id: Option<String>,
+    #[serde(default)]
+    tag_set: List<Tag>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Tag {
+    key: String,
+    value: String,
+}
+
+impl Instance {
+    /// The version that it was launched from, by the tags that EC2 gives it.
+    pub fn launch_template(&self) -> Option<TemplateRef> {
+        let tag = |key: &str| self.tag_set.iter().find(|tag| tag.key == key).map(|tag| tag.value.clone());
+        let (launch_template_id, version) =
+            tag("aws:ec2launchtemplate:id").zip(tag("aws:ec2launchtemplate:version"))?;
+        Some(TemplateRef { launch_template_id, launch_template_name: String::new(), version })
+    }
 }
 
 #[derive(Deserialize)]
@@ -158,9 +178,9 @@ struct Reservation {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TemplateVersion {
-    version_number: u64,
-    launch_template_data: LaunchTemplate,
+pub(super) struct TemplateVersion<Data> {
+    pub version_number: u64,
+    pub launch_template_data: Data,
 }
 
 #[derive(Deserialize)]
@@ -192,15 +212,26 @@ struct Page<T> {
 
 impl Api {
     pub async fn launch_template(&self, reference: &TemplateRef) -> Result<LaunchTemplate, ProviderError> {
-        let TemplateRef { launch_template_id: id, launch_template_name: name, version } = reference;
-        let which =
-            if id.is_empty() { ("LaunchTemplateName", name.as_str()) } else { ("LaunchTemplateId", id.as_str()) };
-        let version = if version.is_empty() { "$Default" } else { version };
-        let wanted = parameters([which, ("LaunchTemplateVersion.1", version)]);
-        let found: Option<TemplateVersion> = self.ec2("DescribeLaunchTemplateVersions", wanted).await?.pop();
-        let missing = || ProviderError::misconfigured(format!("launch template {} has no version {version}", which.1));
-        let TemplateVersion { version_number, launch_template_data } = found.ok_or_else(missing)?;
-        Ok(LaunchTemplate { revision: format!("{}/{version_number}", which.1), ..launch_template_data })
+        let (template, version) = (reference.template(), reference.version_or_default());
+        let missing = || ProviderError::misconfigured(format!("launch template {template} has no version {version}"));
+        let TemplateVersion { version_number, launch_template_data } =
+            self.template_version(reference, false).await?.ok_or_else(missing)?;
+        Ok(LaunchTemplate { revision: format!("{template}/{version_number}"), ..launch_template_data })
+    }
+
+    /// With `resolve_alias`, an image that is named by a Systems Manager parameter is given by its ID.
+    pub(super) async fn template_version<Data: DeserializeOwned>(
+        &self,
+        reference: &TemplateRef,
+        resolve_alias: bool,
+    ) -> Result<Option<TemplateVersion<Data>>, ProviderError> {
+        let key = if reference.launch_template_id.is_empty() { "LaunchTemplateName" } else { "LaunchTemplateId" };
+        let version = reference.version_or_default();
+        let mut wanted = parameters([(key, reference.template()), ("LaunchTemplateVersion.1", version)]);
+        if resolve_alias {
+            wanted.extend(parameters([("ResolveAlias", "true")]));
+        }
+        Ok(self.ec2("DescribeLaunchTemplateVersions", wanted).await?.pop())
     }
 
     pub async fn instance_types(&self, names: &[&str]) -> Result<Vec<InstanceType>, ProviderError> {

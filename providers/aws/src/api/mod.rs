@@ -10,6 +10,7 @@ mod outages;
 mod plain;
 mod pricing;
 mod session;
+pub mod versions;
 
 use std::error::Error;
 use std::fmt;

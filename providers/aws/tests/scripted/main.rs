@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as the tests do")]
 
 mod descriptions;
+mod drift;
 mod nodes;
 mod prices;
 mod requests;
