@@ -1,8 +1,12 @@
 //! Checks that the types alone cannot make.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{ExpanderName, Settings};
+use super::{ExpanderName, GroupSettings, Settings};
+
+/// Every plan goes through a schedule's windows, and this many give each hour of the week its own.
+const MOST_SCHEDULED: usize = 168;
 
 /// Everything that is wrong with some settings.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -100,7 +104,30 @@ impl Settings {
         require(retry < renew, "leader_election.retry_period", "must be shorter than the renew deadline");
         require(renew < lease.lease_duration, "leader_election.renew_deadline", "must be shorter than the lease");
 
+        problems.extend(self.group_problems().into_iter().map(|problem| ("groups", problem)));
         if problems.is_empty() { Ok(()) } else { Err(InvalidSettings(problems)) }
+    }
+
+    /// Whether a name is a group's is for a plan to say, since only the providers know.
+    fn group_problems(&self) -> Vec<String> {
+        let (mut problems, mut names) = (Vec::new(), BTreeSet::new());
+        for (number, group @ GroupSettings { name, schedule, .. }) in (1..).zip(&self.groups) {
+            if name.trim().is_empty() {
+                problems.push(format!("entry {number} has no name: give it the name of a group"));
+            } else if !names.insert(name) {
+                problems.push(format!("{name:?} has more than one entry: join them"));
+            } else if *group == (GroupSettings { name: name.clone(), ..GroupSettings::default() }) {
+                problems.push(format!("the entry for {name:?} sets nothing: add a setting, or remove it"));
+            }
+            if schedule.len() > MOST_SCHEDULED {
+                problems.push(format!("the schedule of {name:?} has more than {MOST_SCHEDULED} windows"));
+            }
+            for entry in schedule {
+                let place = format!("in the schedule of {name:?}, the window \"{}\"", entry.window);
+                problems.extend(entry.problems().map(|problem| format!("{place} {problem}")));
+            }
+        }
+        problems
     }
 }
 
@@ -129,5 +156,27 @@ mod tests {
         settings.scale_down.utilization_threshold = f64::NAN;
         let keys: Vec<_> = settings.validate().unwrap_err().0.into_iter().map(|(key, _)| key).collect();
         assert_eq!(keys, ["namespace", "scale_up.expanders", "scale_down.utilization_threshold"]);
+    }
+
+    #[test]
+    fn a_problem_of_a_group_names_the_group_and_the_window() {
+        let entry = |more: &str| format!(r#"{{"name": "ci", "schedule": [{{"window": "08:00-18:00"{more}}}]}}"#);
+        let problems = |entries: &str| {
+            let groups = serde_json::from_str(&format!("[{entries}]")).unwrap();
+            Settings { groups, ..Settings::default() }.validate().err().map(|it| it.to_string()).unwrap_or_default()
+        };
+        assert_eq!(problems(&entry(r#", "min": 2, "max": 2, "headroom": {}"#)), "");
+        for (entries, problem) in [
+            (r#"{"pace": 2}"#.to_owned(), "groups: entry 1 has no name"),
+            (r#"{"name": "ci"}"#.to_owned(), r#"the entry for "ci" sets nothing"#),
+            ([r#"{"name": "ci", "pace": 2}"#; 2].join(","), r#""ci" has more than one entry"#),
+            (entry(""), r#"in the schedule of "ci", the window "08:00-18:00" sets nothing"#),
+            (entry(r#", "min": 3, "max": 2"#), "has a minimum above its maximum"),
+            (entry(r#", "headroom": {"slots": 2}"#), "slots of no size"),
+            (entry(r#", "headroom": {"slots": 2, "cpu": "-1"}"#), "negative headroom"),
+        ] {
+            let found = problems(&entries);
+            assert!(found.contains(problem) && found.lines().count() == 1, "{entries}: {found}");
+        }
     }
 }
