@@ -27,6 +27,24 @@ pub struct GroupReport {
     pub remark: Option<String>,
     /// What it can buy.
     pub offerings: Vec<OfferingReport>,
+    /// What its schedule changes next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_change: Option<ScheduledChange>,
+}
+
+/// A group's bounds and headroom from some time on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScheduledChange {
+    /// When they begin to hold.
+    pub at: Timestamp,
+    /// From when nodes are ordered for them, if they ask for more than the present ones.
+    pub orders_from: Option<Timestamp>,
+    /// The minimum.
+    pub min: u32,
+    /// The maximum.
+    pub max: u32,
+    /// The spare room.
+    pub headroom: Headroom,
 }
 
 /// One thing that a group can buy.

@@ -10,7 +10,7 @@ use super::feedback::node_pods;
 use super::forecast::{Arrival, Forecast, ForecastNode};
 use super::scale_up::Market;
 use super::state::usage::{is_scheduled_workload, is_workload};
-use super::state::{GroupIx, InstanceInfo};
+use super::state::{GroupInfo, GroupIx, InstanceInfo};
 use crate::plan::{Keep, Limit, NodeState};
 
 /// What a group lacks.
@@ -25,11 +25,23 @@ pub struct Shortfall {
 impl Shortfall {
     /// Of `nodes`, it reads those that are in the group and in the snapshot.
     pub fn of(market: &Market<'_>, group: GroupIx, snapshot: &Snapshot, nodes: &[ForecastNode]) -> Self {
-        Self::among(market, group, snapshot, [nodes; 3])
+        let spec = market.state.groups[group].spec;
+        Self::among(market, group, (spec.min, &spec.headroom), snapshot, [nodes; 3])
+    }
+
+    /// The part of that which is bought now. Shortly before a scheduled change a group keeps more than it buys.
+    pub fn due(market: &Market<'_>, group: GroupIx, snapshot: &Snapshot, nodes: &[ForecastNode]) -> Self {
+        Self::among(market, group, due(&market.state.groups[group]), snapshot, [nodes; 3])
     }
 
     /// The same, given the nodes that may count toward each of the three. It reads only as many as it must.
-    fn among(market: &Market<'_>, group: GroupIx, snapshot: &Snapshot, nodes: [&[ForecastNode]; 3]) -> Self {
+    fn among(
+        market: &Market<'_>,
+        group: GroupIx,
+        (min, headroom): (u32, &Headroom),
+        snapshot: &Snapshot,
+        nodes: [&[ForecastNode]; 3],
+    ) -> Self {
         let lacks = |mut wanted: u32, nodes: &[ForecastNode], gives: &dyn Fn(&ForecastNode) -> u32| {
             let mut own = nodes.iter().filter(|node| node.group == Some(group) && snapshot.has_node(node.id));
             while wanted > 0
@@ -39,13 +51,18 @@ impl Shortfall {
             }
             wanted
         };
-        let (spec, [all, empty, roomy]) = (market.state.groups[group].spec, nodes);
+        let [all, empty, roomy] = nodes;
         Self {
-            minimum: lacks(spec.min, all, &|_| 1),
-            spare_nodes: lacks(spec.headroom.nodes, empty, &|node| is_spare(market, snapshot, node).into()),
-            spare_slots: lacks(spec.headroom.slots, roomy, &|node| spare_slots(market, snapshot, node)),
+            minimum: lacks(min, all, &|_| 1),
+            spare_nodes: lacks(headroom.nodes, empty, &|node| is_spare(market, snapshot, node).into()),
+            spare_slots: lacks(headroom.slots, roomy, &|node| slots_on(market, snapshot, node, headroom)),
         }
     }
+}
+
+/// The minimum and the headroom that are bought for.
+pub fn due<'a>(group: &GroupInfo<'a>) -> (u32, &'a Headroom) {
+    group.outlook.map_or((group.spec.min, &group.spec.headroom), |outlook| (outlook.due.min, &outlook.due.headroom))
 }
 
 pub fn keeps_headroom(headroom: &Headroom) -> bool {
@@ -70,9 +87,11 @@ fn is_open(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -> boo
 
 /// How many of its group's slots a node holds.
 fn spare_slots(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode) -> u32 {
-    let headroom = node.group.map(|group| &market.state.groups[group].spec.headroom);
-    let headroom = headroom.filter(|headroom| headroom.slots > 0 && is_open(market, snapshot, node));
-    headroom.map_or(0, |headroom| slots_in(snapshot.free(node.id), headroom))
+    node.group.map_or(0, |group| slots_on(market, snapshot, node, &market.state.groups[group].spec.headroom))
+}
+
+fn slots_on(market: &Market<'_>, snapshot: &Snapshot, node: &ForecastNode, headroom: &Headroom) -> u32 {
+    if headroom.slots > 0 && is_open(market, snapshot, node) { slots_in(snapshot.free(node.id), headroom) } else { 0 }
 }
 
 /// Whether the group's two newest nodes add nothing to its headroom although no scheduled pod has taken them, as when
@@ -151,7 +170,7 @@ impl Baseline {
             if !has_shrunk && !keeps_headroom(&spec.headroom) {
                 continue;
             }
-            let now = Shortfall::among(market, *group, snapshot, [all, empty, roomy]);
+            let now = Shortfall::among(market, *group, (spec.min, &spec.headroom), snapshot, [all, empty, roomy]);
             if has_shrunk && now.minimum > before.minimum {
                 return Err(Keep::Minimum { limit: Limit::GroupSize(spec.min) });
             } else if now.spare_nodes > before.spare_nodes || now.spare_slots > before.spare_slots {

@@ -6,7 +6,7 @@ use super::{Market, Packing};
 use crate::plan::{NoticeKind, PurchaseCause};
 use crate::planner::draft::Draft;
 use crate::planner::forecast::Forecast;
-use crate::planner::needs::{Shortfall, is_headroom_in_vain, keeps_headroom, slots_in};
+use crate::planner::needs::{Shortfall, due, is_headroom_in_vain, keeps_headroom, slots_in};
 use crate::planner::offers::OfferIx;
 use crate::planner::state::GroupIx;
 
@@ -46,18 +46,20 @@ pub fn buy(packing: &mut Packing<'_>) {
 }
 
 fn shortfall(packing: &Packing<'_>, group: GroupIx) -> Shortfall {
-    Shortfall::of(packing.market, group, &packing.packer.snapshot, &packing.nodes)
+    Shortfall::due(packing.market, group, &packing.packer.snapshot, &packing.nodes)
 }
 
 /// What to buy next, while a group is below as much of its minimum as is enforced.
 fn for_minimum(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
-    let (min, least) = (packing.market.state.groups[group].spec.min, packing.market.least_sizes[group]);
+    let info = &packing.market.state.groups[group];
+    let (min, is_scheduled) = (due(info).0, info.outlook.is_some_and(|outlook| outlook.enforces_min));
+    let least = if is_scheduled { min } else { min.min(packing.market.least_sizes[group]) };
     (least > 0 && shortfall(packing, group).minimum > min - least).then(|| cheapest(packing, group, |_| 1))?
 }
 
 /// What to buy next, while a group is short of its headroom.
 fn for_headroom(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
-    let wanted = Some(&packing.market.state.groups[group].spec.headroom).filter(|it| keeps_headroom(it))?;
+    let wanted = Some(due(&packing.market.state.groups[group]).1).filter(|it| keeps_headroom(it))?;
     let short = (!packing.useless_spares.contains(&group)).then(|| shortfall(packing, group))?;
     let slots = |offer: OfferIx| slots_in(packing.market.offers[offer].template.room(), wanted).min(short.spare_slots);
     cheapest(packing, group, slots).or_else(|| cheapest(packing, group, |_| short.spare_nodes.min(1)))
