@@ -5,7 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 use tidewater_core::Plan;
-use tidewater_core::plan::{Fate, Keep, NodeReport, NodeState, Outcome, PendingPods, Verdict, counted};
+use tidewater_core::plan::{
+    Fate, GroupReport, Keep, NodeReport, NodeState, Outcome, PendingPods, ScheduledChange, Verdict, counted,
+};
 use tidewater_provider::{Headroom, Price};
 use tidewater_sim::human_amount;
 
@@ -114,6 +116,15 @@ pub fn headroom(headroom: &Headroom) -> Option<String> {
     let slots = (headroom.slots > 0).then(|| format!("{} of {slot}", counted(headroom.slots as usize, "slot")));
     let parts: Vec<_> = nodes.into_iter().chain(slots).collect();
     (!parts.is_empty()).then(|| format!("keeps spare {}", parts.join(" and ")))
+}
+
+/// What a group's schedule changes next, such as `from Mon 2027-01-04 07:00 UTC: 3-10 nodes, ordered from 06:45`.
+pub fn next_change(group: &GroupReport) -> Option<String> {
+    let ScheduledChange { at, orders_from, min, max, headroom: spare } = group.next_change.as_ref()?;
+    let spare = headroom(spare).or_else(|| headroom(&group.headroom).map(|_| "keeps nothing spare".to_owned()));
+    let size = format!("from {}: {min}-{max} nodes", at.strftime("%a %Y-%m-%d %H:%M UTC"));
+    let orders = orders_from.map(|from| format!("ordered from {}", from.strftime("%H:%M")));
+    Some(Vec::from_iter([size].into_iter().chain(spare).chain(orders)).join(", "))
 }
 
 /// A node's group and offering, such as `workers (cx33/fsn1)`.

@@ -62,6 +62,7 @@ fn group_row(group: &GroupReport) -> Markup {
             progress value=(group.size) max=(group.max.max(1)) {}
             (group.size) span.faint { " of " (group.min) "–" (group.max) }
             @if let Some(headroom) = describe::headroom(&group.headroom) { small { (headroom) } }
+            @if let Some(change) = describe::next_change(group) { small { (change) } }
             @if let Some(remark) = &group.remark { small { (remark) } }
         }
         td {

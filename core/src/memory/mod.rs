@@ -4,6 +4,7 @@ mod disruptions;
 mod failures;
 mod format;
 mod lessons;
+mod punctuality;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ pub(crate) use self::disruptions::{Disruption, GivenUp, Phase, Regret};
 pub(crate) use self::failures::{Culprit, Failure};
 pub use self::format::UnreadableState;
 pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
+pub(crate) use self::punctuality::Punctuality;
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +80,8 @@ pub(crate) struct GroupMemory {
     /// When the newest of its settled nodes was made.
     pub witnessed: Timestamp,
     pub retest: Option<Retest>,
+    #[serde(skip_serializing_if = "Punctuality::is_empty")]
+    pub punctuality: Punctuality,
     /// Whether it has had a Node in this cluster.
     pub has_had_node: bool,
     /// When we first ordered from it.

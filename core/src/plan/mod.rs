@@ -11,7 +11,7 @@ mod wording;
 pub use actions::{
     ClaimRelease, Cleanup, CleanupCause, Consent, Move, Purchase, PurchaseCause, Removal, RemovalCause, Replacement,
 };
-pub use groups::{GroupReport, Hold, HoldCause, Limit, NodeCounts, OfferingReport};
+pub use groups::{GroupReport, Hold, HoldCause, Limit, NodeCounts, OfferingReport, ScheduledChange};
 use jiff::Timestamp;
 pub use nodes::{Blocker, Fate, Keep, NodeReport, NodeState, VolumeHold, Wait};
 pub use pods::{Obstacle, Outcome, PendingPods, PodRef, Verdict};
@@ -170,6 +170,10 @@ pub enum NoticeKind {
     BelowMinimum,
     /// A group's new nodes add nothing to its headroom, so no more are bought for that.
     HeadroomInVain,
+    /// A schedule asks for a size that its group cannot have.
+    ScheduleLimited,
+    /// The settings have an entry for a group that does not exist.
+    UnknownGroup,
 }
 
 /// Figures for the whole cluster.

@@ -13,6 +13,7 @@ use super::scale_down::evictions::{self, Rules};
 use super::scale_down::judge::{Judge, Proposal};
 use super::scale_down::volumes;
 use super::scale_up::{self, Market};
+use super::schedule::Timetable;
 use super::state::ClusterState;
 use super::state::usage::{evictees, has_had_its_time, is_workload, workload_of};
 use crate::Situation;
@@ -68,7 +69,8 @@ impl Planner<'_> {
             Look::Removal(removal, _) => _ = situation.removing.remove(&removal.node),
             Look::Cleanup(key) => _ = situation.busy.remove(key),
         }
-        let state = ClusterState::new(snapshot, &situation, self.settings);
+        let timetable = Timetable::new(&situation, self.settings);
+        let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
         match look {
             Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),
             Look::Cleanup(key) => match state.instances.iter().find(|instance| instance.key == *key) {
@@ -81,7 +83,8 @@ impl Planner<'_> {
 
     /// The key of a node's instance, if nothing on the node would stop its removal and no data would go with it.
     pub(crate) fn vacant_instance(&self, snapshot: &Snapshot, situation: &Situation, node: &str) -> Option<String> {
-        let state = ClusterState::new(snapshot, situation, self.settings);
+        let timetable = Timetable::new(situation, self.settings);
+        let state = ClusterState::new(snapshot, situation, self.settings, &timetable);
         let info = state.node_named(node)?;
         let instance = state.instance_of(info.id)?;
         // A halt delays the deletion, but says nothing about the node.

@@ -1,6 +1,6 @@
 //! Planning: a pure function of the cluster, the clouds, the settings, a time and a seed. `docs/planner.md` explains it.
 //!
-//! 1. `state` pairs instances with Nodes, and says where each is in its life.
+//! 1. `state` pairs instances with Nodes, and says where each is in its life. Its groups are as `schedule` has them.
 //! 2. `feedback` holds earlier plans against what really happened: it corrects templates, clears away instances that
 //!    failed, and follows the disruptions under way.
 //! 3. `forecast` forks the cluster as it will be once the work under way is done.
@@ -41,6 +41,7 @@ mod needs;
 mod offers;
 mod scale_down;
 mod scale_up;
+mod schedule;
 mod state;
 mod summary;
 
@@ -55,6 +56,7 @@ use self::forecast::Forecast;
 pub(crate) use self::looks::{Look, Objection, Stage};
 use self::offers::Offers;
 use self::scale_up::Market;
+use self::schedule::Timetable;
 use self::state::ClusterState;
 pub(crate) use self::state::usage::{has_had_its_time, is_workload};
 use crate::{Memory, Plan, Settings, Situation};
@@ -83,9 +85,11 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
-        let state = ClusterState::new(snapshot, situation, self.settings);
+        let timetable = Timetable::new(situation, self.settings);
+        let state = ClusterState::new(snapshot, situation, self.settings, &timetable);
         let mut draft = Draft::new(&state);
         feedback::before_planning(&state, &mut draft);
+        schedule::follow(&state, &mut draft);
         let offers = Offers::list(&state, &mut draft);
         let market = Market::open(self, &state, &offers, &mut draft);
 

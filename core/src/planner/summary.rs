@@ -54,9 +54,11 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
         add_to(&mut totals.planned_price, purchase.price.as_ref(), purchase.count);
     }
 
-    let enforces = state.settings.scale_up.enforce_min_size;
-    for GroupReport { name, size, min, .. } in
-        groups.iter().filter(|group| !enforces && group.size < group.min && state.is_all_listed())
+    let enforces = |group: GroupIx| {
+        state.settings.scale_up.enforce_min_size || state.groups[group].outlook.is_some_and(|it| it.enforces_min)
+    };
+    for (_, GroupReport { name, size, min, .. }) in
+        groups.iter_enumerated().filter(|(ix, group)| !enforces(*ix) && group.size < group.min && state.is_all_listed())
     {
         let message = format!(
             "{name} has {size} of its minimum of {min} nodes; it grows only for pods, unless --enforce-node-group-min-size (scale_up.enforce_min_size) is set"
@@ -174,16 +176,18 @@ fn group_report(state: &ClusterState<'_>, offers: &Offers<'_>, number: GroupIx) 
         memory: offer.template.room().memory,
         hold: offer.hold.clone(),
     });
+    let (min, headroom) = super::needs::due(group);
     GroupReport {
         name: group.spec.name.clone(),
         provider: group.account.name.clone(),
-        min: group.spec.min,
+        min,
         max: group.spec.max,
         size: instances.count() as u32,
         nodes: NodeCounts::default(),
         price: prices.into_iter().next(),
-        headroom: group.spec.headroom.clone(),
+        headroom: headroom.clone(),
         remark: group.spec.remark.clone(),
         offerings: offerings.collect(),
+        next_change: group.outlook.and_then(|outlook| outlook.next_change()),
     }
 }

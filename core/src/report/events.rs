@@ -225,6 +225,8 @@ fn notice_subject(kind: NoticeKind) -> (About<'static>, &'static str) {
         NoticeKind::DisruptionRegretted => (Status, "DisruptionRegretted"),
         NoticeKind::BelowMinimum => (Status, "BelowMinimum"),
         NoticeKind::HeadroomInVain => (Status, "HeadroomInVain"),
+        NoticeKind::ScheduleLimited => (Status, "ScheduleLimited"),
+        NoticeKind::UnknownGroup => (Status, "UnknownGroup"),
         NoticeKind::NodeLingers => (Status, "NodeLingers"),
         NoticeKind::PricesDoNotCompare => (Status, "PricesDoNotCompare"),
     }

@@ -28,6 +28,7 @@ mod manifests;
 mod ownership;
 mod properties;
 mod random;
+mod schedules;
 mod stored;
 mod up;
 mod world;

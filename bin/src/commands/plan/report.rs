@@ -37,6 +37,7 @@ fn group_row(group: &GroupReport, all: bool) -> [String; 4] {
     let offerings = group.offerings.iter().map(offering_line).collect();
     let buys =
         [cell(offerings, all)].into_iter().chain(describe::headroom(&group.headroom)).chain(group.remark.clone());
+    let buys = buys.chain(describe::next_change(group));
     let size = format!("{} of {}-{}", group.size, group.min, group.max);
     [group.name.clone(), size, describe::price(group.price.as_ref()), buys.collect::<Vec<_>>().join("\n")]
 }

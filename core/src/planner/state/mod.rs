@@ -21,6 +21,7 @@ pub use self::health::Health;
 use self::local_data::{LocalData, Tie};
 use self::money::Exchange;
 use self::usage::{Usage, waits_for_a_slow_pod};
+use super::schedule::{Outlook, Timetable};
 use crate::clock::after;
 use crate::cluster::Unreadable;
 use crate::memory::Culprit;
@@ -42,8 +43,9 @@ index! {
 /// A node group.
 pub struct GroupInfo<'a> {
     pub account: &'a Account,
-    /// What its provider says of it.
+    /// What its provider says of it, with the bounds and the headroom of its schedule.
     pub spec: &'a Group,
+    pub outlook: Option<&'a Outlook>,
     pub provision_time: Duration,
     pub instances: Vec<InstanceIx>,
     /// The Node of its oldest instance that has one.
@@ -132,12 +134,19 @@ impl InstanceInfo<'_> {
 }
 
 impl<'a> ClusterState<'a> {
-    pub fn new(snapshot: &'a Snapshot, situation: &'a Situation, settings: &'a Settings) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        situation: &'a Situation,
+        settings: &'a Settings,
+        timetable: &'a Timetable,
+    ) -> Self {
         let groups: TiVec<_, _> = (situation.accounts.iter())
             .flat_map(|account| account.groups.iter().map(move |spec| (account, spec)))
             .map(|(account, spec)| {
                 let provision_time = spec.options.provision_time.unwrap_or(settings.health.provision_time);
-                GroupInfo { account, spec, provision_time, instances: Vec::new(), oldest_node: None }
+                let outlook = timetable.of(spec);
+                let spec = outlook.map_or(spec, |outlook| &outlook.spec);
+                GroupInfo { account, spec, outlook, provision_time, instances: Vec::new(), oldest_node: None }
             })
             .collect();
         let first_price = groups.iter().flat_map(|group| &group.spec.offerings).find_map(|each| each.price.as_ref());
