@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api_server::Delta;
-use crate::{Boot, START, Sandbox, Workload};
+use crate::{Boot, Sandbox, Workload, virtual_time};
 
 /// The resource that a trace's GPUs are.
 pub const GPU: &str = "nvidia.com/gpu";
@@ -43,6 +43,8 @@ pub struct TracedPod {
 pub struct Replay {
     /// The workload.
     pub pods: Vec<TracedPod>,
+    /// What the clock reads at first, which windows and schedules go by.
+    pub start: Timestamp,
     /// How long to go on.
     pub length: Duration,
     /// How long a new server takes to become a working node.
@@ -99,7 +101,7 @@ enum Cue<'a> {
 
 impl Replay {
     /// Scales an empty cluster with these settings and these groups of each provider, on a virtual time that begins
-    /// at [`START`]. It calls `progress` [`SAMPLES`] times.
+    /// at `start`. It calls `progress` [`SAMPLES`] times.
     ///
     /// # Panics
     ///
@@ -112,7 +114,8 @@ impl Replay {
     ) -> Result<Outcome, Error> {
         // One replica that never restarts needs neither a lease nor stored state.
         (settings.dry_run, settings.leader_election.enabled, settings.reporting.write_status) = (false, false, false);
-        crate::run(|sandbox| async move {
+        virtual_time::run(self.start, |clock| async move {
+            let sandbox = Sandbox::new(clock);
             let (began, boot) = (Instant::now(), Boot::taking(self.boot_time));
             sandbox.on_boot(move |_, machine| machine.boot = boot);
             let mut meter = Meter::new(&sandbox, providers, self.length);
@@ -182,6 +185,7 @@ struct Meter<'a> {
     /// By workload: the time that it has waited, and since when it is waiting.
     waits: BTreeMap<SmolStr, (Duration, Option<Timestamp>)>,
     removals: UnboundedReceiver<Timestamp>,
+    start: Timestamp,
     outcome: Outcome,
 }
 
@@ -200,6 +204,7 @@ impl<'a> Meter<'a> {
             deltas: sandbox.cluster().with(|store| store.subscribe()),
             waits: BTreeMap::new(),
             removals,
+            start: sandbox.clock().now(),
             outcome: Outcome { days, ..Outcome::default() },
         }
     }
@@ -213,7 +218,7 @@ impl<'a> Meter<'a> {
             self.count_pod(&delta);
         }
         while let Ok(time) = self.removals.try_recv() {
-            self.outcome.day_of(time).into_iter().for_each(|day| day.removed += 1);
+            self.outcome.day_of(self.start, time).into_iter().for_each(|day| day.removed += 1);
         }
         let mut sample = Sample::default();
         for (cloud, groups, events) in &mut self.accounts {
@@ -221,7 +226,7 @@ impl<'a> Meter<'a> {
                 if let Event::Started { instance, .. } = event {
                     instance
                         .created
-                        .and_then(|time| self.outcome.day_of(time))
+                        .and_then(|time| self.outcome.day_of(self.start, time))
                         .into_iter()
                         .for_each(|day| day.bought += 1);
                 }
@@ -265,8 +270,8 @@ impl<'a> Meter<'a> {
 }
 
 impl Outcome {
-    fn day_of(&mut self, time: Timestamp) -> Option<&mut Day> {
-        let day = time.duration_since(START).unsigned_abs().as_secs() / DAY.as_secs();
+    fn day_of(&mut self, start: Timestamp, time: Timestamp) -> Option<&mut Day> {
+        let day = time.duration_since(start).unsigned_abs().as_secs() / DAY.as_secs();
         let last = self.days.len().checked_sub(1)?;
         self.days.get_mut(last.min(day as usize))
     }

@@ -86,3 +86,23 @@ fn the_example_week_ends_with_a_steady_day_on_which_nothing_is_bought_or_removed
     assert_ne!(week["bought_by_day"][5], 0);
     assert_eq!([&week["bought_by_day"][6], &week["removed_by_day"][6], &week["unplaced_pods"]], [0, 0, 0]);
 }
+
+#[test]
+fn a_schedule_is_replayed_from_the_start_that_is_given() {
+    let schedule = "[[groups]]\nname = '4000m-8192mi-0gpu'\n\
+        schedule = [{ window = 'Mon-Fri 09:00-10:00 Europe/Berlin', min = 1 }]\n[[groups]]\nname = 'typo'\npace = 2";
+    let from = |start: &[&str]| {
+        // The pod comes eight hours and five minutes after the start.
+        let (folder, mut command) = simulate("29100,29160,100,100,\n", &["--config=office.toml"]);
+        std::fs::write(folder.path().join("office.toml"), schedule).unwrap();
+        let report: Value = serde_json::from_str(&output_of(command.args(start).arg("--json"))).unwrap();
+        assert_eq!(report["notes"], json!(["no group is named \"typo\", so its entry in groups is unused"]));
+        (report["start"].as_str().unwrap().to_owned(), report["results"][0]["pods_that_waited"].as_u64().unwrap())
+    };
+    assert_eq!(from(&[]), ("2027-01-04T00:00:00Z".into(), 0));
+    assert_eq!(from(&["--start=2027-01-09"]), ("2027-01-09T00:00:00Z".into(), 1), "a Saturday");
+    assert_eq!(from(&["--start=2027-07-05T01:00+02:00"]), ("2027-07-04T23:00:00Z".into(), 0), "in summer time");
+    for bad in ["--start=Monday", "--start=2027-01-04T08:00", "--start=9999-01-01"] {
+        assert!(error_of(&mut simulate("0,1,1,1,\n", &[bad]).1).contains("--start"), "{bad}");
+    }
+}

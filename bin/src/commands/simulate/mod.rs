@@ -13,10 +13,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 use report::Report;
 use tidewater_base::duration;
 use tidewater_core::Settings;
 use tidewater_provider::Group;
+use tidewater_sandbox::START;
 use tidewater_sandbox::replay::{Outcome, Replay, SAMPLES};
 
 use crate::Context;
@@ -24,6 +26,8 @@ use crate::configuration::Configuration;
 
 const MOST_COMPARED: usize = 8;
 const LONGEST_BOOT: Duration = Duration::from_hours(1);
+/// The year 3000.
+const LATEST_START: Timestamp = Timestamp::constant(32_503_680_000, 0);
 
 /// The arguments of `tidewater simulate`.
 #[derive(clap::Args)]
@@ -42,6 +46,10 @@ pub struct Args {
     /// optionally, gpu, count and hourly_price
     #[arg(long, value_name = "FILE")]
     machines: Option<PathBuf>,
+    /// The time at which the run begins, for schedules and windows, such as 2027-03-22T00:00+01:00; by default a
+    /// Monday's midnight in UTC
+    #[arg(long, value_name = "TIME", value_parser = parse_start)]
+    start: Option<Timestamp>,
     /// How long a new server takes to become a working node
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse)]
     boot_time: Duration,
@@ -73,6 +81,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let (pods, length) = args.trace.as_deref().map_or_else(|| Ok(example::week()), trace::read)?;
     let replay = Replay {
         pods,
+        start: args.start.unwrap_or(START),
         length,
         boot_time: args.boot_time,
         sold_out: args.sold_out,
@@ -81,6 +90,13 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let outcomes = replay_all(&replay, &contenders)?;
     let report = Report::new(&replay, &contenders, &outcomes);
     crate::print(if args.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() })
+}
+
+fn parse_start(text: &str) -> anyhow::Result<Timestamp> {
+    let start = text.parse::<Timestamp>().or_else(|_| format!("{text}T00:00Z").parse()).ok();
+    let start = start.context("write a date such as 2027-03-22, or a time with its offset: 2027-03-22T00:00+01:00")?;
+    ensure!((Timestamp::UNIX_EPOCH..LATEST_START).contains(&start), "it must be from 1970 to 2999");
+    Ok(start)
 }
 
 fn parse_stock_out(text: &str) -> anyhow::Result<(String, Range<Duration>)> {
@@ -131,6 +147,15 @@ impl Contender {
             contender.providers.push((section.name, offline.groups));
         }
         Ok(contender)
+    }
+
+    /// The notes, and one for each of the settings' entries that is about none of these groups.
+    fn all_notes(&self) -> impl Iterator<Item = String> {
+        let exists = |name: &str| self.providers.iter().flat_map(|(_, groups)| groups).any(|group| group.name == name);
+        let unknown = self.settings.groups.iter().filter(move |entry| !exists(&entry.name));
+        let unused =
+            unknown.map(|entry| format!("no group is named {:?}, so its entry in groups is unused", entry.name));
+        self.notes.iter().cloned().chain(unused)
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
+use jiff::Timestamp;
 use serde::Serialize;
 use tidewater_base::duration;
 use tidewater_core::plan::counted;
@@ -20,6 +21,7 @@ const MOST_DAY_ROWS: usize = 8;
 #[derive(Serialize)]
 pub struct Report {
     pods: usize,
+    start: Timestamp,
     days: f64,
     boot_seconds: f64,
     notes: BTreeSet<String>,
@@ -48,9 +50,10 @@ impl Report {
     pub(super) fn new(replay: &Replay, contenders: &[Contender], outcomes: &[Outcome]) -> Self {
         Self {
             pods: replay.pods.len(),
+            start: replay.start,
             days: replay.length.as_secs_f64() / 86_400.0,
             boot_seconds: replay.boot_time.as_secs_f64(),
-            notes: contenders.iter().flat_map(|contender| contender.notes.clone()).collect(),
+            notes: contenders.iter().flat_map(Contender::all_notes).collect(),
             results: contenders.iter().zip(outcomes).map(|(each, outcome)| Column::new(&each.name, outcome)).collect(),
         }
     }
@@ -85,6 +88,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = format!("{:.1} days", self.days);
         writeln!(f, "{} over {length}; a server boots in {}.", counted(self.pods, "pod"), time(self.boot_seconds))?;
+        writeln!(f, "The clock starts on {}.", self.start.strftime("%A %Y-%m-%d at %H:%M UTC"))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "Note: {note}"))?;
         writeln!(f, "\n{}", self.table().trim_fmt())?;
         let charts: Vec<_> = self.results.iter().map(|column| Chart::new(&column.cores_over_time)).collect();

@@ -119,7 +119,14 @@ fn eight_unchanging_pods_beside_headroom_are_not_consolidated_again_and_again() 
         gpus: 0,
     };
     let pods = RESTLESS.map(traced).into();
-    let replay = Replay { pods, length: hours(26), boot_time: mins(1), sold_out: Vec::new(), expander: None };
+    let replay = Replay {
+        pods,
+        start: tidewater_sandbox::START,
+        length: hours(26),
+        boot_time: mins(1),
+        sold_out: Vec::new(),
+        expander: None,
+    };
     let mut settings = settings();
     settings.consolidation.enabled = true;
     let outcome = replay.run(settings, &[("a".into(), groups)], || ()).unwrap();
