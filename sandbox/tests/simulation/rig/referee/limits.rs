@@ -1,10 +1,12 @@
 //! The true fleet, and the limits on its size and price.
 
-use tidewater_provider::{Group, Instance, InstanceState, Offering, Owner};
+use jiff::Timestamp;
+use tidewater_provider::{Group, Instance, InstanceState, Launching, Offering, Owner};
+use tidewater_sandbox::START;
 use tidewater_sim::wire::Node;
 
-use super::Referee;
-use crate::rig::secs;
+use super::{PROVISION_TIME, Referee};
+use crate::rig::{mins, secs};
 
 /// A label on the nodes that belong to no group.
 pub const HAND_MADE: &str = "hand-made";
@@ -65,13 +67,51 @@ impl Referee {
         let is_unseen = |at| began.is_some_and(|began| at > began - secs(35));
         let lost = self.rules().losses.iter().filter(|(at, group)| *group == server.group && is_unseen(*at)).count();
         let size = self.fleet().iter().filter(|other| other.group == server.group).count() + lost;
-        !self.is_retired(&server.group) && self.group(&server.group).is_some_and(|group| size < group.min as usize)
+        let since = began.unwrap_or(self.now()) - secs(35);
+        let is_below =
+            |group: Group| self.bounds(&group, since, self.now()).iter().all(|(min, _)| size < *min as usize);
+        !self.is_retired(&server.group) && self.group(&server.group).is_some_and(is_below)
+    }
+
+    /// Each minimum and maximum that a group has by its schedule between two times.
+    pub fn bounds(&self, group: &Group, from: Timestamp, to: Timestamp) -> Vec<(u32, u32)> {
+        let settings = self.settings();
+        let Some(own) = settings.group(&group.name) else { return vec![(group.min, group.max)] };
+        let at = |time: Timestamp| {
+            let (mut min, mut max) = (group.min, group.max);
+            for entry in own.schedule.iter().filter(|entry| entry.window.opens_in(time).is_zero()) {
+                (min, max) = (entry.min.unwrap_or(min), entry.max.unwrap_or(max));
+            }
+            if group.launching == Launching::BySize {
+                [min, max] = [min, max].map(|size| size.clamp(group.min, group.max));
+            }
+            (min.min(max), max)
+        };
+        let minutes = std::iter::successors(Some(from), |time| Some(*time + mins(1))).take_while(|time| *time < to);
+        minutes.chain([to]).map(at).collect()
+    }
+
+    /// A maximum that is lowered by the clock removes nothing, so a group is judged as of its latest purchase. That may
+    /// have been ordered a while before, or for a window that was about to open.
+    fn is_above_maximum(&self, group: &Group, servers: &[Instance]) -> bool {
+        let own = || servers.iter().filter(|server| server.group == group.name);
+        let bounds = match own().map(|server| server.created).collect::<Option<Vec<_>>>().map(|it| it.into_iter().max())
+        {
+            Some(Some(latest)) if latest >= START => {
+                self.bounds(group, latest - PROVISION_TIME, latest + PROVISION_TIME)
+            }
+            Some(_) => vec![(group.min, group.max)],
+            // One of them is only being considered.
+            None => self.bounds(group, self.now(), self.now()),
+        };
+        bounds.iter().all(|(_, max)| own().count() > *max as usize)
     }
 
     fn limit_passed(&self, mut servers: Vec<Instance>) -> Option<String> {
         servers.retain(is_made);
         let size = |group: &Group| servers.iter().filter(|server| server.group == group.name).count();
-        if let Some(group) = self.rules().groups.iter().find(|group| size(group) > group.max as usize) {
+        let groups = self.rules().groups.clone();
+        if let Some(group) = groups.iter().find(|group| self.is_above_maximum(group, &servers)) {
             return Some(format!("{} has {} servers", group.name, size(group)));
         }
         let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
