@@ -2,6 +2,7 @@
 
 pub mod calm;
 mod mischief;
+mod schedules;
 mod setup;
 mod storm;
 mod workloads;
@@ -44,6 +45,7 @@ fn run(seed: u64) -> Record {
         rig.weather().dice = dice.fork();
         let setup = setup::build(&rig, &mut dice).await;
         storm::rage(&rig, &setup, &mut dice).await;
+        schedules::outlast(&rig, &setup).await;
         calm::judge(&rig, &setup).await;
     })
 }

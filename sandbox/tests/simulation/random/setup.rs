@@ -83,6 +83,7 @@ pub async fn build(rig: &Rig, dice: &mut Rng) -> Setup {
     let quirks = Arc::new(groups.iter().map(|group| (group.name.clone(), quirks(dice))).collect());
     let mut setup = Setup { clouds, groups, settings: random_settings(dice), quirks, next_flaw: Arc::default() };
     setup.settings.reporting.write_status = !dice.one_in(12);
+    super::schedules::add(rig, &mut setup, dice);
     install_quirks(rig, &setup);
     describe(rig, &setup);
     add_surroundings(rig, dice);

@@ -8,6 +8,7 @@ mod process;
 mod removing;
 mod resizing;
 mod rest;
+mod schedules;
 mod shrinking;
 mod spending;
 mod surprises;
