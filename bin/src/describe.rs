@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use tidewater_core::Plan;
 use tidewater_core::plan::{Fate, Keep, NodeReport, NodeState, Outcome, PendingPods, Verdict, counted};
-use tidewater_provider::{Headroom, Price};
+use tidewater_provider::{Drift, Headroom, Price};
 use tidewater_sim::human_amount;
 
 /// Money a month, by currency.
@@ -123,6 +123,16 @@ pub fn home(node: &NodeReport) -> String {
         (Some(group), None) => group.to_string(),
         (None, _) => "no group".to_owned(),
     }
+}
+
+/// How a node differs from what its group should have, if it does.
+pub fn differences(node: &NodeReport) -> Option<String> {
+    if let Drift::Outdated(differences) = &node.drift { Some(differences.join("; ")) } else { None }
+}
+
+/// Whether a node is one of a group's, and nobody can tell whether it is outdated.
+pub fn may_be_outdated(node: &NodeReport) -> bool {
+    node.group.is_some() && node.drift.is_unknown() && matches!(node.state, NodeState::Ready | NodeState::Unready)
 }
 
 /// The verdicts on some pods, if they are why the pods stay pending.

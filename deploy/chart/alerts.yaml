@@ -100,3 +100,16 @@ groups:
         annotations:
           summary: Pods were moved in vain, so their workloads are left alone for a while.
           description: The DisruptionRegretted event names them and what went wrong.
+      - alert: TidewaterRotationStopped
+        expr: tidewater_notices{kind="rotation_stopped"} > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A new node did not work, so its group replaces no more nodes for now.
+          description: The RotationStopped event names the group and what went wrong.
+      - alert: TidewaterRotationIsBlocked
+        expr: tidewater_rotation_nodes{turn="blocked"} > 0
+        for: 6h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $value }} nodes of {{ $labels.group }} are due to be replaced, and cannot be."
+          description: "`tidewater plan` says what holds each, and what would help."

@@ -10,17 +10,18 @@ pub enum Table {
     Pods,
     Nodes,
     Decisions,
+    Rotation,
 }
 
 impl Table {
     /// Names its section, and its page in the query.
     pub fn id(self) -> &'static str {
-        ["groups", "pods", "nodes", "decisions"][self as usize]
+        ["groups", "pods", "nodes", "decisions", "rotation"][self as usize]
     }
 
     fn page_size(self) -> usize {
         match self {
-            Self::Groups | Self::Pods => 20,
+            Self::Groups | Self::Pods | Self::Rotation => 20,
             Self::Nodes => 50,
             Self::Decisions => 8,
         }
@@ -37,6 +38,7 @@ pub struct Selection {
     pods: usize,
     nodes: usize,
     decisions: usize,
+    rotation: usize,
 }
 
 /// The rows to show of one table.
@@ -58,7 +60,7 @@ impl Selection {
         let rows: Vec<_> =
             rows.into_iter().filter(|row| words.is_empty() || has_words(text(row).to_lowercase())).collect();
         let (total, size) = (rows.len(), table.page_size());
-        let chosen = [self.groups, self.pods, self.nodes, self.decisions][table as usize];
+        let chosen = [self.groups, self.pods, self.nodes, self.decisions, self.rotation][table as usize];
         let number = chosen.saturating_sub(1).min(total.saturating_sub(1) / size);
         Page { table, rows: rows.into_iter().skip(number * size).take(size).collect(), total, number }
     }

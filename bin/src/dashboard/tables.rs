@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use tidewater_core::Plan;
-use tidewater_core::plan::{Fate, GroupReport, Keep, NodeReport, NodeState, OfferingReport, PendingPods};
+use tidewater_core::plan::{Fate, GroupReport, Keep, NodeReport, NodeState, OfferingReport, PendingPods, Step, Turn};
 
 use super::history::{Decision, History};
 use super::paging::{Page, Selection, Table};
@@ -17,9 +17,12 @@ pub fn render(plan: &Plan, history: &History, selection: &Selection) -> Markup {
     let pods = selection.page(Table::Pods, describe::pods_by_urgency(plan), |set| pods_text(set));
     let decisions = selection.page(Table::Decisions, &history.decisions, |decision| decision.message.clone());
     let nodes = selection.page(Table::Nodes, describe::nodes_by_urgency(plan), |node| node_text(node));
+    let steps = plan.rotations.iter().flat_map(|rotation| &rotation.steps);
+    let steps = selection.page(Table::Rotation, steps, |step| format!("{} {} {}", step.node, step.reason, step.turn));
     html! {
         (section("Groups", &["Group", "Size", "State", "A month", "Buys"], &groups, group_row))
         (section("Pending pods", &["Pods", "Each requests", "Outcome"], &pods, pods_row))
+        (section("Nodes to replace", &["Node", "Evicts", "Why", "When"], &steps, step_row))
         (section("Recent decisions", &["Time (UTC)", "Decision"], &decisions, decision_row))
         (section("Nodes", &["Node", "State", "Pods", "CPU", "Memory", "A month", "Outlook"], &nodes, node_row))
     }
@@ -110,6 +113,15 @@ fn pods_row(set: &PendingPods) -> Markup {
     }
 }
 
+fn step_row(step: &Step) -> Markup {
+    html! {
+        td { b { (step.node) } }
+        td { (step.evictions) }
+        td { (step.reason) }
+        td.trouble[matches!(step.turn, Turn::Blocked(_))] { (step.turn) }
+    }
+}
+
 fn decision_row(decision: &Decision) -> Markup {
     html! {
         td.tight.faint { (decision.at.strftime("%b %-d, %H:%M:%S")) }
@@ -130,14 +142,18 @@ fn tone(state: NodeState) -> &'static str {
 }
 
 fn node_text(node: &NodeReport) -> String {
-    format!("{} {} {} {}", node.name, describe::home(node), node.state, node.fate)
+    let outdated = describe::differences(node).map(|differences| format!(" outdated {differences}"));
+    format!("{} {} {} {}{}", node.name, describe::home(node), node.state, node.fate, outdated.unwrap_or_default())
 }
 
 fn node_row(node: &NodeReport) -> Markup {
     let load = |share: f64| html! { td.tight { progress value=(format!("{share:.2}")) {} (describe::percent(share)) } };
     html! {
         td { b { (node.name) } small { (describe::home(node)) } }
-        td { span.tag.(tone(node.state)) { (node.state) } }
+        td {
+            span.tag.(tone(node.state)) { (node.state) }
+            @if describe::differences(node).is_some() { span.tag.warn { "outdated" } }
+        }
         td { (node.pods) }
         (load(node.cpu))
         (load(node.memory))
@@ -150,6 +166,8 @@ fn node_row(node: &NodeReport) -> Markup {
             @if let Fate::Kept(keep @ (Keep::Pod { .. } | Keep::Volume { .. } | Keep::NoRoom { .. })) = &node.fate {
                 small { "To release it, " (keep.remedy()) }
             }
+            @if let Some(differences) = describe::differences(node) { small { "Outdated: " (differences) } }
+            @if describe::may_be_outdated(node) { small { "Whether it is outdated is unknown" } }
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidewater_provider::Price;
 use tidewater_sim::Key;
 
-use super::{Culprit, Memory};
+use super::{Culprit, Memory, Wave};
 use crate::clock::after;
 use crate::plan::{Removal, RemovalCause, Replacement};
 use crate::{InstanceRef, Settings};
@@ -26,6 +26,9 @@ pub(crate) struct Disruption {
     pub workloads: BTreeSet<Key>,
     /// For a consolidation: what the fleet costs less afterwards, and the paid time that is thrown away.
     pub gain: Option<(Price, f64)>,
+    /// For a step of a rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<Wave>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +85,16 @@ impl Memory {
         self.disruptions
             .iter()
             .find(|disruption| disruption.reason == RemovalCause::Replaced && disruption.is_under_way())
+    }
+
+    /// The consolidation or wave under way that replaces a node.
+    pub(crate) fn replacing(&self, node: &str) -> Option<&Disruption> {
+        self.disruptions.iter().find(|disruption| disruption.reason.is_replacement() && disruption.removes(node))
+    }
+
+    /// The waves of a group's rotation that are under way, or whose pods are still watched.
+    pub(crate) fn waves_of(&self, group: &str) -> impl Iterator<Item = &Disruption> {
+        self.disruptions.iter().filter(move |it| it.wave.as_ref().is_some_and(|wave| wave.group == group))
     }
 
     pub(crate) fn removal_done(&mut self, removal: &Removal, now: Timestamp) {

@@ -36,8 +36,16 @@ impl Memory {
     /// The text to store. It leaves out what is cheap to lose and changes often.
     pub fn to_stored(&self) -> String {
         let mut state = Self { sweep: Sweep::default(), overlooked: BTreeMap::new(), ..self.clone() };
-        // A restart undoes a drain, so only a consolidation has anything to go on with.
-        state.disruptions.retain(|disruption| disruption.reason == RemovalCause::Replaced);
+        // A restart undoes a drain, so only a replacement has anything to go on with.
+        state.disruptions.retain(|disruption| disruption.reason.is_replacement());
+        let mut room = MOST_STORED_KEYS;
+        for disruption in state.disruptions.iter_mut().rev() {
+            let Some(wave) = &mut disruption.wave else { continue };
+            disruption.workloads = std::mem::take(&mut disruption.workloads).into_iter().take(room / 2).collect();
+            wave.ready = std::mem::take(&mut wave.ready).into_iter().take(room / 2).collect();
+            room -= disruption.workloads.len() + wave.ready.len();
+        }
+        state.groups.values_mut().for_each(|group| group.rotation.rehearsals.clear());
         let pods = state.loads.iter().map(|load| load.pods.len()).sum::<usize>() + state.misses.len();
         if pods > MOST_STORED_KEYS {
             (state.loads, state.misses) = Default::default();
@@ -81,12 +89,30 @@ impl<'de> Deserialize<'de> for Memory {
         let AnyRelease { mut memory, replacement, drains, unreplaceable } = AnyRelease::deserialize(deserializer)?;
         if let Some(Replacement { nodes: remove, bought: buy, saving, forfeit, began }) = replacement {
             let (reason, phase, gain) = (RemovalCause::Replaced, Phase::Buying, Some((saving, forfeit)));
-            memory.disruptions.push(Disruption { reason, remove, buy, phase, began, workloads: BTreeSet::new(), gain });
+            memory.disruptions.push(Disruption {
+                reason,
+                remove,
+                buy,
+                phase,
+                began,
+                workloads: BTreeSet::new(),
+                gain,
+                wave: None,
+            });
         }
         for (node, workloads) in drains {
             let (reason, phase, began) = (RemovalCause::Underused, Phase::Draining, Timestamp::UNIX_EPOCH);
             let (remove, buy) = (vec![node], Vec::new());
-            memory.disruptions.push(Disruption { reason, remove, buy, phase, began, workloads, gain: None });
+            memory.disruptions.push(Disruption {
+                reason,
+                remove,
+                buy,
+                phase,
+                began,
+                workloads,
+                gain: None,
+                wave: None,
+            });
         }
         // A key without a namespace stands for all the workloads on the node of that name.
         for (node, until) in unreplaceable {

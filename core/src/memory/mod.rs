@@ -4,6 +4,7 @@ mod disruptions;
 mod failures;
 mod format;
 mod lessons;
+mod rotation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ pub(crate) use self::disruptions::{Disruption, GivenUp, Phase, Regret};
 pub(crate) use self::failures::{Culprit, Failure};
 pub use self::format::UnreadableState;
 pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
+pub(crate) use self::rotation::{RotationMemory, Wave};
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,8 +87,10 @@ pub(crate) struct GroupMemory {
     pub scaled_up: Option<Timestamp>,
     pub removed: Option<Timestamp>,
     pub removal_failed: Option<Timestamp>,
-    /// The size to get back to, after dead nodes were removed below a minimum that is not enforced.
+    /// The size to get back to, after dead or replaced nodes were removed below a minimum that is not enforced.
     pub restore_to: u32,
+    #[serde(skip_serializing_if = "RotationMemory::is_blank")]
+    pub rotation: RotationMemory,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -48,6 +48,8 @@ pub enum PurchaseCause {
     Retest,
     /// They replace dearer nodes.
     Replacement,
+    /// They replace nodes that are outdated, old, sick or asked for.
+    Rotation,
 }
 
 /// A node to drain and terminate.
@@ -83,6 +85,26 @@ pub enum RemovalCause {
     Unready,
     /// Cheaper nodes take its pods.
     Replaced,
+    /// Somebody has asked for it to be replaced.
+    Requested,
+    /// A condition has lasted too long.
+    Sick,
+    /// It is no longer as its group would make it, or its group should not have it.
+    Outdated,
+    /// It has reached its age.
+    Old,
+}
+
+impl RemovalCause {
+    /// Whether the node goes for its own sake, and not to save money or because it is dead.
+    pub fn is_rotation(self) -> bool {
+        matches!(self, Self::Requested | Self::Sick | Self::Outdated | Self::Old)
+    }
+
+    /// Whether new nodes may be bought first.
+    pub fn is_replacement(self) -> bool {
+        self == Self::Replaced || self.is_rotation()
+    }
 }
 
 /// A pod to evict.

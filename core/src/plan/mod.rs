@@ -6,6 +6,7 @@ mod actions;
 mod groups;
 mod nodes;
 mod pods;
+mod rotation;
 mod wording;
 
 pub use actions::{
@@ -15,6 +16,7 @@ pub use groups::{GroupReport, Hold, HoldCause, Limit, NodeCounts, OfferingReport
 use jiff::Timestamp;
 pub use nodes::{Blocker, Fate, Keep, NodeReport, NodeState, VolumeHold, Wait};
 pub use pods::{Obstacle, Outcome, PendingPods, PodRef, Verdict};
+pub use rotation::{Rotation, Snag, Step, Turn};
 use serde::{Deserialize, Serialize};
 use tidewater_provider::Price;
 pub use wording::{counted, monthly, time};
@@ -38,6 +40,9 @@ pub struct Plan {
     pub marks: Vec<Mark>,
     /// The consolidation that this plan begins or that is under way.
     pub replacement: Option<Replacement>,
+    /// The groups that have nodes to replace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rotations: Vec<Rotation>,
     /// Every pod that waits for a node, in sets that share an outcome.
     pub pods: Vec<PendingPods>,
     /// Every Node, and every instance or order that has none.
@@ -170,6 +175,8 @@ pub enum NoticeKind {
     BelowMinimum,
     /// A group's new nodes add nothing to its headroom, so no more are bought for that.
     HeadroomInVain,
+    /// The replacement of a node has failed, so its group replaces no more for now.
+    RotationStopped,
 }
 
 /// Figures for the whole cluster.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-use tidewater_provider::Price;
+use tidewater_provider::{Drift, Price};
 use tidewater_sim::{Key, Rejection};
 
 use super::{Halt, Limit, RemovalCause};
@@ -29,6 +29,9 @@ pub struct NodeReport {
     pub cpu: f64,
     /// The share of its memory that is requested.
     pub memory: f64,
+    /// Whether it is still what its group should have.
+    #[serde(default)]
+    pub drift: Drift,
     /// What becomes of it.
     pub fate: Fate,
 }
@@ -112,6 +115,8 @@ pub enum Keep {
     Awaited,
     /// It takes the pods of other nodes that go.
     Destination,
+    /// Its pods could land on a new node of its group that has yet to show that it works.
+    Canary,
     /// A minimum would be passed.
     Minimum { limit: Limit },
     /// It is the group's spare room.
@@ -203,4 +208,6 @@ pub enum Wait {
     Completion(Key),
     /// Its replacement to be ready.
     Replacement,
+    /// Its group's next window for replacements.
+    Window,
 }

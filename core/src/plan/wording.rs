@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tidewater_provider::Price;
 
 use super::*;
-use crate::names::{DISPOSABLE, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, SCALE_DOWN_DISABLED};
+use crate::names::{DISPOSABLE, REPLACE, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, SCALE_DOWN_DISABLED};
 
 /// A price for some instances, such as `16.98 EUR a month`.
 pub fn monthly(price: &Price, count: u32) -> String {
@@ -50,6 +50,7 @@ impl Display for PurchaseCause {
             Self::Headroom => "to keep spare room",
             Self::Retest => "to see whether new nodes still fall short of a pending pod",
             Self::Replacement => "to replace dearer nodes",
+            Self::Rotation => "to take over from nodes that are being replaced",
         })
     }
 }
@@ -75,6 +76,10 @@ impl Display for RemovalCause {
             Self::Underused => "its pods fit elsewhere",
             Self::Unready => "it has been unready for too long",
             Self::Replaced => "its pods can run for less",
+            Self::Requested => "its replacement was asked for",
+            Self::Sick => "it is sick",
+            Self::Outdated => "it is outdated",
+            Self::Old => "it is too old",
         })
     }
 }
@@ -238,7 +243,8 @@ impl Display for Wait {
             Self::Turn => f.write_str("when the removals ahead of it are done"),
             Self::Budget(budget) => write!(f, "when disruption budget {budget} allows"),
             Self::Completion(pod) => write!(f, "when pod {pod} has finished"),
-            Self::Replacement => f.write_str("when its cheaper replacement is ready"),
+            Self::Replacement => f.write_str("when its replacement is ready"),
+            Self::Window => f.write_str("when its group's window opens"),
         }
     }
 }
@@ -265,6 +271,7 @@ impl Display for Keep {
             }
             Self::Awaited => f.write_str("pending pods are about to land on it"),
             Self::Destination => f.write_str("it takes the pods of nodes that go"),
+            Self::Canary => f.write_str("its pods could land on a new node that has yet to show that it works"),
             Self::Minimum { limit } => write!(f, "the minimum is {limit}"),
             Self::Headroom => f.write_str("it is the group's spare room"),
             Self::Pod { pod, blocker } => write!(f, "pod {pod} {blocker}"),
@@ -289,9 +296,9 @@ impl Keep {
             Self::Unmanaged => "only nodes of a configured group are removed".into(),
             Self::Foreign | Self::MayHoldData => "delete it by hand if nobody needs it".into(),
             Self::UnprovenGroup => "if the group is another cluster's, take it out of the settings".into(),
-            Self::GroupGone => "put its group back with a minimum of 0, or drain and delete it by hand".into(),
+            Self::GroupGone => format!("pass --replace-outdated, or annotate the node {REPLACE}=true"),
             Self::Unreadable { .. } => "mend or delete that object".into(),
-            Self::Coming { .. } | Self::GaveUp { .. } | Self::Awaited => "wait".into(),
+            Self::Coming { .. } | Self::GaveUp { .. } | Self::Awaited | Self::Canary => "wait".into(),
             Self::Disabled => "turn scale-down on".into(),
             Self::Annotated => "take the annotation off".into(),
             Self::Protected => "lift the protection in the cloud".into(),

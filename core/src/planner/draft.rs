@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tidewater_sim::NodeId;
 
 use super::state::ClusterState;
 use crate::clock::after;
@@ -16,6 +18,8 @@ pub const SOON: Duration = Duration::from_secs(1);
 pub struct Draft {
     pub plan: Plan,
     pub memory: Memory,
+    /// The nodes that their groups should not have, each with why.
+    pub surplus: FxHashMap<NodeId, String>,
 }
 
 impl Draft {
@@ -26,7 +30,8 @@ impl Draft {
         memory.failures.retain(|_, failure| now < after(failure.at, reset).max(failure.until));
         memory.given_up.retain(|node, it| now < it.until || (it.too_tight && state.snapshot.node_id(node).is_some()));
         let holds_end: Vec<_> = memory.given_up.values().map(|it| it.until).chain(state.health.changes_at).collect();
-        let mut draft = Self { plan: Plan { at: now, halt: state.halt.clone(), ..Plan::default() }, memory };
+        let plan = Plan { at: now, halt: state.halt.clone(), ..Plan::default() };
+        let mut draft = Self { plan, memory, surplus: FxHashMap::default() };
         holds_end.into_iter().for_each(|end| draft.wake_at(end));
         draft
     }

@@ -4,7 +4,7 @@ use super::draft::Draft;
 use super::state::ClusterState;
 use crate::plan::{Fate, Outcome, PurchaseCause, RemovalCause};
 
-pub fn assert_all(state: &ClusterState<'_>, Draft { plan, memory }: &Draft) {
+pub fn assert_all(state: &ClusterState<'_>, Draft { plan, memory, .. }: &Draft) {
     assert!(plan.halt.is_none() || plan.is_idle(), "a halted plan buys or deletes nothing");
     for purchase in &plan.purchases {
         assert!(purchase.size + purchase.count <= purchase.max, "a purchase stays within its group's maximum");
@@ -23,4 +23,8 @@ pub fn assert_all(state: &ClusterState<'_>, Draft { plan, memory }: &Draft) {
     let consolidations =
         memory.disruptions.iter().filter(|it| it.reason == RemovalCause::Replaced && it.is_under_way());
     assert!(consolidations.count() <= 1, "one consolidation runs at a time");
+    for group in &plan.groups {
+        let waves = memory.waves_of(&group.name).filter(|wave| wave.is_under_way());
+        assert!(waves.count() <= 1, "one wave of a group's rotation runs at a time");
+    }
 }

@@ -79,8 +79,7 @@ pub struct Ceiling<'a> {
 
 impl<'a> Ceiling<'a> {
     pub fn new(state: &'a ClusterState<'a>, offers: &Offers<'_>) -> Self {
-        let size_of = |group| state.instances_of(group).filter(|instance| instance.counts()).count() as u32;
-        let sizes = state.groups.iter().map(size_of).collect();
+        let sizes = state.groups.keys().map(|group| state.size_of(group)).collect();
         let real = state.nodes.iter().filter(|node| node.state != NodeState::Gone);
         let unregistered = state.instances.iter().filter(|instance| instance.node.is_none() && instance.counts());
         let nodes = (real.map(|node| state.snapshot.node(node.id))).chain(

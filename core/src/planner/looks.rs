@@ -68,6 +68,7 @@ impl Planner<'_> {
             Look::Removal(removal, _) => _ = situation.removing.remove(&removal.node),
             Look::Cleanup(key) => _ = situation.busy.remove(key),
         }
+        let situation = super::state::retired::add_groups(std::borrow::Cow::Owned(situation), snapshot, self.settings);
         let state = ClusterState::new(snapshot, &situation, self.settings);
         match look {
             Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),

@@ -83,7 +83,8 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
-        let state = ClusterState::new(snapshot, situation, self.settings);
+        let situation = state::retired::add_groups(std::borrow::Cow::Borrowed(situation), snapshot, self.settings);
+        let state = ClusterState::new(snapshot, &situation, self.settings);
         let mut draft = Draft::new(&state);
         feedback::before_planning(&state, &mut draft);
         let offers = Offers::list(&state, &mut draft);

@@ -145,10 +145,17 @@ impl Baseline {
     }
 
     /// Checks that no group lacks more headroom than it did, and that none of `shrunk` is further from its minimum.
-    pub fn check(&self, market: &Market<'_>, snapshot: &Snapshot, shrunk: &[GroupIx]) -> Result<(), Keep> {
+    /// The `exempt` groups may be.
+    pub fn check(
+        &self,
+        market: &Market<'_>,
+        snapshot: &Snapshot,
+        shrunk: &[GroupIx],
+        exempt: &[GroupIx],
+    ) -> Result<(), Keep> {
         for GroupBaseline { group, short: before, all, empty, roomy } in &self.0 {
             let (spec, has_shrunk) = (market.state.groups[*group].spec, shrunk.contains(group));
-            if !has_shrunk && !keeps_headroom(&spec.headroom) {
+            if exempt.contains(group) || (!has_shrunk && !keeps_headroom(&spec.headroom)) {
                 continue;
             }
             let now = Shortfall::among(market, *group, snapshot, [all, empty, roomy]);

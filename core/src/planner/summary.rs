@@ -1,21 +1,22 @@
 //! The plan's reports on nodes and groups, and its totals.
 
 use rustc_hash::FxHashSet;
-use tidewater_provider::Price;
+use tidewater_provider::{Drift, Price};
 use typed_index_collections::TiVec;
 
 use super::draft::Draft;
 use super::feedback::instances::{check_disposable, last_chance};
 use super::offers::Offers;
 use super::scale_down::Fates;
+use super::scale_down::rotation::drift_of;
 use super::state::money::{add_to, paid_until};
 use super::state::{ClusterState, GroupIx, InstanceInfo, Orphan};
-use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport};
+use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals};
 
 pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, draft: &mut Draft) {
+    let mut totals = Totals::default();
     let mut groups: TiVec<GroupIx, _> = state.groups.keys().map(|group| group_report(state, offers, group)).collect();
     let mut nodes = Vec::with_capacity(state.nodes.len());
-    let totals = &mut draft.plan.totals;
 
     for (info, fate) in state.nodes.iter().filter_map(|info| Some((info, fates.remove(&info.id)?))) {
         let (node, instance) = (state.snapshot.node(info.id), info.instance.map(|instance| &state.instances[instance]));
@@ -41,9 +42,10 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
         nodes.push((Some(instance), node_report(state, instance.name, Some(instance), instance.state, fate)));
     }
 
-    for (instance, report) in &nodes {
+    for (instance, report) in &mut nodes {
         count(&mut totals.nodes, report);
         if let Some(instance) = instance {
+            report.drift = drift_of(instance, draft);
             count(&mut groups[instance.group].nodes, report);
             add_to(&mut totals.price, report.price.as_ref(), instance.counts().into());
             let stays = !matches!(report.fate, Fate::Leaving | Fate::Removed(_));
@@ -53,6 +55,7 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
     for purchase in &draft.plan.purchases {
         add_to(&mut totals.planned_price, purchase.price.as_ref(), purchase.count);
     }
+    draft.plan.totals = totals;
 
     let enforces = state.settings.scale_up.enforce_min_size;
     for GroupReport { name, size, min, .. } in
@@ -104,6 +107,7 @@ fn node_report(
         pods: 0,
         cpu: 0.0,
         memory: 0.0,
+        drift: Drift::Unknown,
         fate,
     }
 }
@@ -137,7 +141,7 @@ fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
         });
         let report = &mut reports[place];
         (report.offering, report.price) = (Some(instance.offering.as_str().into()), price.clone());
-        report.fate = Fate::Kept(Keep::GroupGone);
+        (report.fate, report.drift) = (Fate::Kept(Keep::GroupGone), Drift::Outdated(vec![Keep::GroupGone.to_string()]));
         add_to(&mut draft.plan.totals.price, price.as_ref(), 1);
         add_to(&mut draft.plan.totals.planned_price, price.as_ref(), 1);
         let message = format!(

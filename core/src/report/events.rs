@@ -225,6 +225,7 @@ fn notice_subject(kind: NoticeKind) -> (About<'static>, &'static str) {
         NoticeKind::DisruptionRegretted => (Status, "DisruptionRegretted"),
         NoticeKind::BelowMinimum => (Status, "BelowMinimum"),
         NoticeKind::HeadroomInVain => (Status, "HeadroomInVain"),
+        NoticeKind::RotationStopped => (Status, "RotationStopped"),
         NoticeKind::NodeLingers => (Status, "NodeLingers"),
         NoticeKind::PricesDoNotCompare => (Status, "PricesDoNotCompare"),
     }

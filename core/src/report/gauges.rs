@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
-use tidewater_provider::Price;
+use tidewater_provider::{Drift, Price};
 
 use super::status::{error_code, hold_on, is_group_healthy, is_healthy};
 use crate::leader::Leadership;
-use crate::plan::{Fate, GroupReport, Halt, Keep, Limit, NodeCounts, NodeReport, NodeState, Outcome, Wait};
+use crate::plan::{Fate, GroupReport, Halt, Keep, Limit, NodeCounts, NodeReport, NodeState, Outcome, Turn, Wait};
 use crate::settings::Bounds;
 use crate::{Plan, Settings};
 
@@ -61,6 +61,7 @@ impl Collector for Gauges {
         sheet.cluster(plan)?;
         sheet.scale_down(plan)?;
         sheet.fleet(plan)?;
+        sheet.rotation(plan)?;
         sheet.troubles(plan)?;
         if self.settings.reporting.per_group_metrics { sheet.groups(&plan.groups) } else { Ok(()) }
     }
@@ -165,6 +166,46 @@ impl Sheet<'_> {
         self.family("tidewater_group_nodes", "A group's nodes by state.", ["group", "state"], nodes)
     }
 
+    fn rotation(&mut self, plan: &Plan) -> fmt::Result {
+        let kinds = ["current", "outdated", "unknown"];
+        let mut drifts: BTreeMap<_, u32> =
+            plan.groups.iter().flat_map(|group| kinds.map(|kind| ([&*group.name, kind], 0))).collect();
+        for node in plan.nodes.iter().filter(|node| node.state != NodeState::Foreign) {
+            let (group, kind) = match (&node.group, &node.drift) {
+                (group, Drift::Outdated(_)) => (group.as_deref().unwrap_or_default(), "outdated"),
+                (Some(group), Drift::Current) => (group.as_str(), "current"),
+                (Some(group), Drift::Unknown) => (group.as_str(), "unknown"),
+                (None, _) => continue,
+            };
+            *drifts.entry([group, kind]).or_default() += 1;
+        }
+        self.family(
+            "tidewater_group_drift",
+            "A group's nodes by whether they are outdated.",
+            ["group", "drift"],
+            drifts,
+        )?;
+        let outdated = plan.nodes.iter().filter(|node| node.state != NodeState::Foreign).flat_map(|node| {
+            let differences = if let Drift::Outdated(differences) = &node.drift { &differences[..] } else { &[] };
+            differences.iter().map(|difference| ([node.group.as_deref().unwrap_or_default(), difference], 1))
+        });
+        let help = "The outdated nodes by what differs.";
+        self.family("tidewater_outdated_nodes", help, ["group", "difference"], tally_by(outdated))?;
+        let steps = plan.rotations.iter().flat_map(|rotation| {
+            rotation.steps.iter().map(|step| match step.turn {
+                Turn::UnderWay => ([&*rotation.group, "under_way"], 1),
+                Turn::Queued(_) => ([&*rotation.group, "queued"], 1),
+                Turn::Blocked(_) => ([&*rotation.group, "blocked"], 1),
+            })
+        });
+        self.family(
+            "tidewater_rotation_nodes",
+            "The nodes that are to be replaced.",
+            ["group", "turn"],
+            tally_by(steps),
+        )
+    }
+
     fn troubles(&mut self, plan: &Plan) -> fmt::Result {
         let halt = plan.halt.as_ref().map(halt_name);
         let halts = ["paused", "stale_view", "unhealthy", "no_ready_node"].map(|name| ([name], halt == Some(name)));
@@ -226,9 +267,13 @@ impl Sheet<'_> {
 }
 
 fn tally<'a>(counts: impl Iterator<Item = (&'a str, usize)>) -> BTreeMap<[&'a str; 1], f64> {
+    tally_by(counts.map(|(label, count)| ([label], count)))
+}
+
+fn tally_by<K: Ord>(counts: impl Iterator<Item = (K, usize)>) -> BTreeMap<K, f64> {
     let mut sums = BTreeMap::new();
-    for (label, count) in counts {
-        *sums.entry([label]).or_default() += count as f64;
+    for (labels, count) in counts {
+        *sums.entry(labels).or_default() += count as f64;
     }
     sums
 }

@@ -139,6 +139,10 @@ impl Metrics {
                     RemovalCause::Empty => "empty",
                     RemovalCause::Underused | RemovalCause::Replaced => "underutilized",
                     RemovalCause::Unready => "unready",
+                    RemovalCause::Requested => "requested",
+                    RemovalCause::Sick => "sick",
+                    RemovalCause::Outdated => "outdated",
+                    RemovalCause::Old => "old",
                 };
                 self.scaled_down.add([reason], 1);
                 self.removed.add([&removal.instance.group, &removal.instance.offering], 1);

@@ -11,6 +11,8 @@ use tidewater_base::duration;
 use super::Window;
 
 const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
+/// The conditions that decide whether a node works at all.
+const READINESS: [&str; 3] = ["Ready", "DiskPressure", "NetworkUnavailable"];
 
 /// Which working nodes are replaced, and how fast.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -126,8 +128,8 @@ impl FromStr for Sickness {
     fn from_str(text: &str) -> Result<Self, String> {
         let sickness = Self::parse(text)
             .ok_or_else(|| format!("{text:?} is not a condition and a time, such as \"KernelDeadlock=True:10m\""))?;
-        if sickness.condition.eq_ignore_ascii_case("Ready") {
-            return Err(format!("{text:?}: a node that is not ready goes after scale_down.unready_time"));
+        if READINESS.iter().any(|condition| sickness.condition.eq_ignore_ascii_case(condition)) {
+            return Err(format!("{text:?}: such a node is unready, and goes after scale_down.unready_time"));
         }
         Ok(sickness)
     }

@@ -28,6 +28,7 @@ mod manifests;
 mod ownership;
 mod properties;
 mod random;
+mod rotation;
 mod stored;
 mod up;
 mod world;

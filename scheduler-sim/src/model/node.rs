@@ -52,6 +52,8 @@ pub struct Node {
     pub ready: bool,
     /// When the last of those conditions changed.
     pub ready_changed: Option<Timestamp>,
+    /// Its conditions, without `Ready` and those of the kubelet's own that are `False`.
+    pub conditions: Vec<wire::Condition>,
     /// Whether it stands for a node that does not exist yet.
     pub simulated: bool,
 }
@@ -61,6 +63,12 @@ impl Node {
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
+}
+
+/// Whether a condition is one that every healthy node has.
+fn is_routine(condition: &wire::Condition) -> bool {
+    const KUBELETS: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
+    condition.r#type == "Ready" || (condition.status == "False" && KUBELETS.contains(&&*condition.r#type))
 }
 
 impl From<wire::Node> for Node {
@@ -76,6 +84,7 @@ impl From<wire::Node> for Node {
         Self {
             ready,
             ready_changed: changes.filter_map(|condition| condition.last_transition_time).max(),
+            conditions: status.conditions.iter().filter(|condition| !is_routine(condition)).cloned().collect(),
             name: metadata.name,
             labels: metadata.labels,
             annotations: metadata.annotations,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tidewater_core::Plan;
-use tidewater_core::plan::{Fate, NodeReport, Removal, Replacement, counted, monthly, time};
+use tidewater_core::plan::{Fate, NodeReport, Removal, Replacement, Step, counted, monthly, time};
 
 use crate::commands::plan::output::Text;
 use crate::describe;
@@ -19,6 +19,8 @@ pub struct Explanation {
     removal: Option<Removal>,
     /// The consolidation that it is part of.
     replacement: Option<Replacement>,
+    /// Its place in its group's rotation.
+    rotation: Option<Step>,
     /// What its provider says of its group.
     remark: Option<String>,
 }
@@ -32,6 +34,7 @@ pub fn explain(plan: &Plan, name: &str) -> Result<Explanation> {
         node: node.clone(),
         removal: plan.removals.iter().find(|removal| removal.node == name).cloned(),
         replacement: plan.replacement.clone().filter(|replacement| replacement.nodes.iter().any(|node| node == name)),
+        rotation: plan.rotations.iter().find_map(|rotation| rotation.step(name)).cloned(),
         remark: plan
             .groups
             .iter()
@@ -42,7 +45,7 @@ pub fn explain(plan: &Plan, name: &str) -> Result<Explanation> {
 
 impl Explanation {
     pub fn write(&self, text: &mut Text) {
-        let Self { summary, remedy, node, removal, replacement, remark } = self;
+        let Self { summary, remedy, node, removal, replacement, rotation, remark } = self;
         let (cpu, memory) = (describe::percent(node.cpu), describe::percent(node.memory));
         let stays = matches!(node.fate, Fate::Kept(_));
         let claims = removal.iter().flat_map(|removal| &removal.releases).map(|release| release.claim.to_string());
@@ -50,6 +53,8 @@ impl Explanation {
             ("Outlook", Some(summary.clone())),
             ("To release it", remedy.clone()),
             ("Consolidation", replacement.as_ref().map(ToString::to_string)),
+            ("Replacement", rotation.as_ref().map(|step| format!("due because {}; {}", step.reason, step.turn))),
+            ("Outdated", describe::differences(node).or(describe::may_be_outdated(node).then(|| "unknown".to_owned()))),
             ("Group", Some(describe::home(node) + &remark.as_ref().map(|it| format!(", {it}")).unwrap_or_default())),
             ("State", Some(node.state.to_string())),
             (

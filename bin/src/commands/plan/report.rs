@@ -1,8 +1,11 @@
 //! A plan as tables.
 
+use std::collections::BTreeSet;
+
 use tidewater_core::Plan;
 use tidewater_core::plan::{
-    Fate, GroupReport, Keep, NodeReport, OfferingReport, PendingPods, Purchase, PurchaseCause, Removal, counted,
+    Fate, GroupReport, Keep, NodeReport, OfferingReport, PendingPods, Purchase, PurchaseCause, Removal, Rotation, Step,
+    counted,
 };
 use tidewater_provider::Price;
 
@@ -28,8 +31,16 @@ pub fn render(Answer { origin, monthly_price, plan }: &Answer, all: bool) -> Tex
     text.table("Nodes that stay", ["NODE", "GROUP", "A MONTH", "WHY"], rows, staying);
     let unneeded = describe::unneeded(plan).map(|node| node_row(node, node.fate.to_string()));
     text.table("Unneeded nodes", ["NODE", "GROUP", "SAVES A MONTH", "WHEN"], rows, unneeded);
+    let steps = plan.rotations.iter().flat_map(|rotation| rotation.steps.iter().map(|step| step_row(rotation, step)));
+    text.table("Nodes to replace", ["NODE", "GROUP", "EVICTS", "WHY", "WHEN"], rows, steps);
+    text.table(
+        "Outdated nodes that are left alone",
+        ["NODE", "GROUP", "A MONTH", "WHAT DIFFERS"],
+        rows,
+        outdated_rows(plan),
+    );
     text.table("Actions", ["ACTION", "GROUP", "A MONTH", "WHY"], usize::MAX, action_rows(plan));
-    text.lines(verdict(plan).into_iter().chain(price_lines(monthly_price)));
+    text.lines(verdict(plan).into_iter().chain(rotation_lines(plan)).chain(price_lines(monthly_price)));
     text
 }
 
@@ -76,6 +87,27 @@ fn staying_row(node: &NodeReport) -> Option<[String; 4]> {
 
 fn node_row(node: &NodeReport, reason: String) -> [String; 4] {
     [node.name.to_string(), describe::home(node), describe::price(node.price.as_ref()), reason]
+}
+
+fn step_row(rotation: &Rotation, step: &Step) -> [String; 5] {
+    [step.node.clone(), rotation.group.clone(), step.evictions.to_string(), step.reason.clone(), step.turn.to_string()]
+}
+
+fn outdated_rows(plan: &Plan) -> impl Iterator<Item = [String; 4]> {
+    let due: BTreeSet<_> = plan.rotations.iter().flat_map(|it| &it.steps).map(|step| step.node.as_str()).collect();
+    let others = plan.nodes.iter().filter(move |node| !due.contains(node.name.as_str()));
+    others.filter_map(|node| Some(node_row(node, describe::differences(node)?)))
+}
+
+fn rotation_lines(plan: &Plan) -> impl Iterator<Item = String> {
+    let unknown = plan.nodes.iter().filter(|node| describe::may_be_outdated(node)).count();
+    let unknown = (unknown > 0).then(|| {
+        format!(
+            "Outdated or not is unknown for {}; --replace-created-before renews such nodes.",
+            counted(unknown, "node")
+        )
+    });
+    plan.rotations.iter().map(|rotation| format!("Rotation: {rotation}.")).chain(unknown)
 }
 
 fn action_rows(plan: &Plan) -> impl Iterator<Item = [String; 4]> {

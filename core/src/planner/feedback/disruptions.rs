@@ -13,10 +13,11 @@ use crate::clock::{after, between, doubling};
 use crate::memory::{Disruption, Phase};
 use crate::plan::{NodeState, NoticeKind, Outcome, PurchaseCause, RemovalCause, time};
 use crate::planner::draft::{Draft, SOON};
-use crate::planner::state::ClusterState;
+use crate::planner::scale_down::timing::window_opens;
 use crate::planner::state::usage::workload_of;
+use crate::planner::state::{ClusterState, InstanceInfo};
 
-/// How long the old nodes of a consolidation have to go, once the new ones are due.
+/// How long the old nodes of a replacement have to go, once the new ones are due.
 const PATIENCE: Duration = Duration::from_hours(1);
 /// For how long after its nodes have gone a purchase may still be a disruption's doing.
 const AFTERMATH: Duration = Duration::from_mins(1);
@@ -28,8 +29,9 @@ const REMEMBERED: Duration = Duration::from_hours(24);
 pub fn follow(state: &ClusterState<'_>, draft: &mut Draft) {
     draft.memory.regrets.retain(|_, it| state.now < after(it.until, REMEMBERED.max(between(it.at, it.until))));
     for mut disruption in std::mem::take(&mut draft.memory.disruptions) {
-        match next_phase(state, &disruption, draft) {
-            Some(Phase::CalledOff) => {
+        // Rotation follows its own waves.
+        match if disruption.wave.is_some() { Some(disruption.phase) } else { next_phase(state, &disruption, draft) } {
+            Some(Phase::CalledOff) if disruption.wave.is_none() => {
                 regret(state, &disruption, &disruption.workloads, "was called off", &mut draft.memory)
             }
             Some(phase) => {
@@ -60,10 +62,13 @@ fn phase_of_consolidation(state: &ClusterState<'_>, disruption: &Disruption, dra
     let has_failed = bought.clone().any(|(group, offering)| {
         draft.memory.failure_of(group.culprit(offering)).is_some_and(|failure| failure.at >= disruption.began)
     });
-    if has_failed || !state.settings.consolidation.enabled {
+    let old = disruption.remove.iter().filter_map(|name| state.instance_of(state.snapshot.node_id(name)?));
+    let is_open =
+        |old: &InstanceInfo<'_>| old.state == NodeState::Leaving || window_opens(state, old.group) == state.now;
+    if has_failed || !state.settings.consolidation.enabled || !old.into_iter().any(is_open) {
         return None;
     }
-    let deadline = after(disruption.began, state.settings.health.provision_time.saturating_add(PATIENCE));
+    let deadline = deadline_of(state, disruption);
     draft.wake_at(deadline);
     let mut instances = bought.flat_map(|(group, _)| state.instances_of(group));
     Some(if state.now >= deadline {
@@ -75,11 +80,43 @@ fn phase_of_consolidation(state: &ClusterState<'_>, disruption: &Disruption, dra
     })
 }
 
+/// When a replacement that is still under way is given up.
+pub fn deadline_of(state: &ClusterState<'_>, disruption: &Disruption) -> Timestamp {
+    let bought = disruption.buy.iter().filter_map(|(group, _)| state.group_named(group));
+    let provision_time = bought.map(|group| group.provision_time).fold(state.settings.health.provision_time, Ord::max);
+    after(disruption.began, provision_time.saturating_add(PATIENCE))
+}
+
+/// The instances and orders that a disruption has bought, as far as they are still there or on their way. A cloud that
+/// sets a group's size does not say which those are, and any that has come since will do as well.
+pub fn bought_for<'a>(
+    state: &'a ClusterState<'a>,
+    disruption: &Disruption,
+    memory: &Memory,
+) -> Vec<&'a InstanceInfo<'a>> {
+    let is_new = |instance: &&InstanceInfo<'_>| {
+        let seen = memory.newcomers.get(&instance.key).map_or(instance.created, |newcomer| newcomer.seen);
+        seen.max(instance.created).as_second() >= disruption.began.as_second()
+            && matches!(instance.state, NodeState::Booting | NodeState::Starting | NodeState::Ready)
+            && !disruption.remove.iter().any(|old| old == instance.name)
+    };
+    let of_group = |bought: &[(String, String)]| {
+        let group = state.group_named(&bought[0].0).into_iter();
+        let mut new: Vec<_> = group.flat_map(|group| state.instances_of(group)).filter(is_new).collect();
+        new.sort_by_key(|instance| (instance.state != NodeState::Ready, instance.created));
+        new.into_iter().take(bought.len())
+    };
+    let mut bought = disruption.buy.clone();
+    bought.sort();
+    bought.chunk_by(|a, b| a.0 == b.0).flat_map(of_group).collect()
+}
+
 /// Regrets the disruptions whose pods have found no room, or may have taken the headroom that this plan buys again.
 pub fn regret_what_led_to_purchases(state: &ClusterState<'_>, draft: &mut Draft) {
-    let Draft { plan, memory } = draft;
+    let Draft { plan, memory, .. } = draft;
     let buys_headroom = plan.purchases.iter().any(|purchase| purchase.cause == PurchaseCause::Headroom);
-    for disruption in memory.disruptions.clone().iter().filter(|disruption| disruption.phase != Phase::Buying) {
+    let drains = memory.disruptions.iter().filter(|it| it.phase != Phase::Buying && it.wave.is_none());
+    for disruption in &drains.cloned().collect::<Vec<_>>() {
         // Until the node is gone, a pod may only be waiting for its claim to be deleted.
         let has_no_room = |outcome: &Outcome| {
             matches!(outcome, Outcome::Bought { .. }) || (*outcome == Outcome::Unserved && !disruption.is_under_way())

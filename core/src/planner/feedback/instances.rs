@@ -12,7 +12,7 @@ use crate::memory::Newcomer;
 use crate::plan::{Cleanup, CleanupCause, HoldCause, Keep, NodeState, NoticeKind};
 use crate::planner::draft::Draft;
 use crate::planner::state::taints::Meaning;
-use crate::planner::state::{ClusterState, GroupInfo, InstanceInfo};
+use crate::planner::state::{ClusterState, GroupIx, InstanceInfo};
 
 /// A resumption that a crash interrupted is repeated after this long.
 const RESUME_AGAIN: Duration = Duration::from_secs(30);
@@ -90,9 +90,9 @@ fn follow_node(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, id: NodeId
     }
 }
 
-/// A group that loses a dead node at its minimum gets a new one, even if the minimum is not otherwise enforced.
-pub fn owe_a_replacement(state: &ClusterState<'_>, group: &GroupInfo<'_>, draft: &mut Draft) {
-    let size = state.instances_of(group).filter(|instance| instance.counts()).count() as u32;
+/// A group that loses a dead or replaced node at its minimum gets a new one, even if that is not otherwise enforced.
+pub fn owe_a_replacement(state: &ClusterState<'_>, group: GroupIx, draft: &mut Draft) {
+    let (size, group) = (state.size_of(group), &state.groups[group]);
     let memory = draft.memory.group(&group.spec.name);
     memory.restore_to = memory.restore_to.max(size.min(group.spec.min));
 }
@@ -188,7 +188,7 @@ fn clear_away(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, draft: &mut
     }
     if state.halt.is_none() && group.account.failure.is_none() {
         if cause == CleanupCause::NodeDeleted {
-            owe_a_replacement(state, group, draft);
+            owe_a_replacement(state, instance.group, draft);
         }
         draft.plan.cleanups.push(Cleanup { instance: reference, price: instance.price.clone(), cause });
     }

@@ -14,17 +14,11 @@ pub mod templates;
 pub use self::pods::{backs_off_until, count_misses};
 use super::draft::Draft;
 use super::state::{ClusterState, local_data};
-use crate::plan::Halt;
-
-/// A stale view would show Nodes and pods as missing that are not.
-fn is_stale(state: &ClusterState<'_>) -> bool {
-    matches!(state.halt, Some(Halt::StaleView { .. }))
-}
 
 pub fn before_planning(state: &ClusterState<'_>, draft: &mut Draft) {
     lessons::learn(state, draft);
     local_data::remember(state, draft);
-    if !is_stale(state) {
+    if !state.is_stale() {
         instances::follow(state, draft);
         disruptions::follow(state, draft);
     }
@@ -32,7 +26,7 @@ pub fn before_planning(state: &ClusterState<'_>, draft: &mut Draft) {
 
 pub fn after_scale_up(state: &ClusterState<'_>, draft: &mut Draft) {
     pods::note_reorders(draft);
-    if !is_stale(state) {
+    if !state.is_stale() {
         disruptions::regret_what_led_to_purchases(state, draft);
         pods::retry_the_overlooked(state, draft);
     }

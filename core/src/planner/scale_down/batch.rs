@@ -5,17 +5,17 @@ use tidewater_sim::Key;
 use tidewater_sim::placement::Placements;
 
 use super::Fates;
-use super::eligibility::Candidate;
 use super::evictions::budget_drawn_on;
 use super::judge::{Judge, Proposal};
-use super::timing::Timing;
+use super::timing::{Timing, window_opens};
+use crate::Memory;
 use crate::clock::after;
 use crate::memory::GivenUp;
 use crate::plan::{Fate, Keep, Move, NodeState, PodRef, Removal, RemovalCause, Wait};
 use crate::planner::draft::{Draft, SOON};
 use crate::planner::feedback::instances::owe_a_replacement;
-use crate::planner::state::ClusterState;
 use crate::planner::state::usage::evictees;
+use crate::planner::state::{ClusterState, GroupIx};
 
 /// A verdict costs pods times nodes, so a plan stops after this many refusals. The next goes on.
 const MOST_REFUSALS: u32 = 16;
@@ -43,10 +43,12 @@ pub fn begin<'a>(judge: &'a Judge<'a>, proposals: &'a [Proposal<'a>], fates: &mu
         let candidate = proposal.remove[0];
         let name = candidate.instance.name;
         let since = draft.memory.unneeded.get(name).copied().unwrap_or(state.now);
-        let (due, wait) =
-            if proposal.reason == RemovalCause::Replaced { (since, Wait::Turn) } else { timing.due(candidate, since) };
+        let (due, wait) = match proposal.reason.is_replacement() {
+            true => (window_opens(state, candidate.instance.group), Wait::Window),
+            false => timing.due(candidate, since),
+        };
         draft.wake_at(due);
-        let wait = Some(wait).filter(|_| state.now < due).or_else(|| batch.wait_of(candidate));
+        let wait = Some(wait).filter(|_| state.now < due).or_else(|| batch.wait_of(proposal, &draft.memory));
         // A node that was refused before is judged even if it must wait, so that nobody is told that it will go.
         let was_refused = draft.memory.given_up.contains_key(name) && batch.refusals < MOST_REFUSALS;
         let verdict = match wait {
@@ -80,14 +82,24 @@ fn set_aside(state: &ClusterState<'_>, node: &str, refusal: &Keep, draft: &mut D
 
 impl<'a> Batch<'a> {
     /// What a node that is due has to wait for.
-    fn wait_of(&self, candidate: &Candidate<'_>) -> Option<Wait> {
-        let down = &self.state.settings.scale_down;
+    fn wait_of(&self, proposal: &Proposal<'_>, memory: &Memory) -> Option<Wait> {
+        let (candidate, down) = (proposal.remove[0], &self.state.settings.scale_down);
         let most = if self.state.health.mass_failure.is_some() { 1 } else { down.max_parallel_removals as usize };
         let drains = self.running.iter().filter(|evicts| **evicts).count();
         let has_turn = self.running.len() < most
             && (candidate.is_empty() || drains < down.max_parallel_drains as usize)
+            && (!proposal.reason.is_replacement() || self.keeps_pace(candidate.instance.group, memory))
             && self.refusals < MOST_REFUSALS;
         candidate.wait(&self.promised).or((!has_turn).then_some(Wait::Turn))
+    }
+
+    /// Whether one more node of a group may be drained to replace it.
+    fn keeps_pace(&self, group: GroupIx, memory: &Memory) -> bool {
+        let (state, info) = (self.state, &self.state.groups[group]);
+        let leaving = state.instances_of(info).filter(|it| it.state == NodeState::Leaving && it.counts());
+        let admitted = self.admitted.iter().map(|proposal| proposal.remove[0].instance).filter(|it| it.group == group);
+        let replaced = leaving.chain(admitted).filter(|instance| memory.replacing(instance.name).is_some());
+        (replaced.count() as u32) < state.settings.rotation_of(&info.spec.name).pace.nodes(state.size_of(group))
     }
 
     fn admit(&mut self, proposal: &'a Proposal<'a>) -> Result<(), Keep> {
@@ -124,9 +136,9 @@ impl<'a> Batch<'a> {
             });
             match proposal.reason {
                 RemovalCause::Underused => draft.memory.disruptions.push(proposal.begin(self.judge.market)),
-                RemovalCause::Unready => owe_a_replacement(state, &state.groups[candidate.instance.group], draft),
-                // An empty node leaves nothing to regret, and a consolidation is on record already.
+                // An empty node leaves nothing to regret, and a replacement is on record already.
                 RemovalCause::Empty | RemovalCause::Replaced => {}
+                _ => owe_a_replacement(state, candidate.instance.group, draft),
             }
         }
     }

@@ -52,6 +52,7 @@ impl Proposal<'_> {
             began: state.now,
             workloads: pods.map(|pod| workload_of(pod)).collect(),
             gain: None,
+            wave: None,
         }
     }
 }
@@ -87,6 +88,10 @@ impl<'a> Judge<'a> {
         self.forecasts.len() > 1 || !self.forecasts[0].displaced.is_empty()
     }
 
+    pub fn will_be_soft_tainted(&self, node: NodeId) -> bool {
+        self.soft_tainted.is_some_and(|nodes| nodes.contains(&node))
+    }
+
     /// Judges some proposals together. Returns where their pods would go today, or what would be short.
     pub fn pass(&self, proposals: &[&Proposal<'_>]) -> Result<Placements, Keep> {
         let forecasts =
@@ -120,11 +125,10 @@ impl<'a> Judge<'a> {
         let nodes: Vec<_> = nodes.iter().filter(|node| node.arrival != Arrival::Closed).map(|node| node.id).collect();
         let mut scheduler = Scheduler { nodes: &nodes, preemptible: &forecast.expendables };
 
-        let leaving: Vec<_> = proposals.iter().flat_map(|proposal| &proposal.remove).copied().collect();
-        let mut pods = trial.replacements(&leaving);
+        let mut pods: Vec<_> = proposals.iter().flat_map(|proposal| trial.replacements(&proposal.remove)).collect();
         pods.extend(forecast.displaced.iter().map(|(pod, _)| pod.clone()));
         pods.sort_by(|a, b| (a.requests().bulk(), &a.key).cmp(&(b.requests().bulk(), &b.key)));
-        let placed = trial.try_out(&leaving, pods.clone(), &mut scheduler)?;
+        let placed = trial.try_out(proposals, pods.clone(), &mut scheduler)?;
 
         // The same orders in every plan, or a node would come and go with the dice.
         let mut dice = fastrand::Rng::with_seed(0);
@@ -132,7 +136,7 @@ impl<'a> Judge<'a> {
             if pods.len() > 1 { SHUFFLES.min(MOST_SHUFFLED_PAIRS / (pods.len() * nodes.len()).max(1)) } else { 0 };
         for _ in 0..shuffles {
             dice.shuffle(&mut pods);
-            trial.try_out(&leaving, pods.clone(), &mut scheduler)?;
+            trial.try_out(proposals, pods.clone(), &mut scheduler)?;
         }
         Ok(placed)
     }
@@ -182,12 +186,12 @@ impl<'a> Trial<'a> {
     /// Takes nodes out and places `pods`, in order. If something would be short, it changes nothing and says what.
     pub fn remove(
         &mut self,
-        leaving: &[&Candidate<'_>],
+        proposals: &[&Proposal<'_>],
         pods: Vec<Arc<Pod>>,
         placer: &mut impl Placer,
     ) -> Result<Placements, Keep> {
         let (before, floor, mut placed) = (self.snapshot.checkpoint(), self.floor.clone(), Placements::new());
-        let verdict = self.apply(leaving, pods, placer, &mut placed);
+        let verdict = self.apply(proposals, pods, placer, &mut placed);
         if verdict.is_ok() {
             self.snapshot.commit(before);
         } else {
@@ -201,12 +205,12 @@ impl<'a> Trial<'a> {
     /// The verdict of [`Self::remove`], without its effect.
     fn try_out(
         &mut self,
-        leaving: &[&Candidate<'_>],
+        proposals: &[&Proposal<'_>],
         pods: Vec<Arc<Pod>>,
         scheduler: &mut Scheduler<'_>,
     ) -> Result<Placements, Keep> {
         let (before, floor) = (self.snapshot.checkpoint(), self.floor.clone());
-        let verdict = self.remove(leaving, pods, scheduler);
+        let verdict = self.remove(proposals, pods, scheduler);
         self.snapshot.rollback(before);
         self.floor = floor;
         verdict
@@ -214,25 +218,29 @@ impl<'a> Trial<'a> {
 
     fn apply(
         &mut self,
-        leaving: &[&Candidate<'_>],
+        proposals: &[&Proposal<'_>],
         pods: Vec<Arc<Pod>>,
         placer: &mut impl Placer,
         placed: &mut Placements,
     ) -> Result<(), Keep> {
+        let (state, leaving) = (self.market.state, proposals.iter().flat_map(|proposal| &proposal.remove));
+        // A group at its maximum can replace a node only by losing it first, and is filled up again afterwards.
+        let rotated = proposals.iter().filter(|it| it.reason.is_rotation()).flat_map(|proposal| &proposal.remove);
+        let refilled: Vec<_> = rotated.map(|old| old.instance.group).filter(|it| state.is_at_maximum(*it)).collect();
         // A dead node is of use to nobody, so no minimum keeps it.
         let mut shrunk = Vec::new();
-        for candidate in leaving {
+        for candidate in leaving.clone() {
             if let Some(limit) = self.floor.remove(candidate.node).filter(|_| candidate.is_ready()) {
                 return Err(Keep::Minimum { limit });
             }
             shrunk.extend(candidate.is_ready().then_some(candidate.instance.group));
             self.check_drain(candidate, placer)?;
         }
-        leaving.iter().for_each(|candidate| candidate.take_out_of(&mut self.snapshot));
-        self.baseline.check(self.market, &self.snapshot, &shrunk)?;
+        leaving.for_each(|candidate| candidate.take_out_of(&mut self.snapshot));
+        self.baseline.check(self.market, &self.snapshot, &shrunk, &refilled)?;
         let no_room = |Stranded { pod, rejection }| Keep::NoRoom { pod, rejection };
         placer.place_all(&mut self.snapshot, pods, placed).map_err(no_room)?;
-        self.baseline.check(self.market, &self.snapshot, &[])
+        self.baseline.check(self.market, &self.snapshot, &[], &refilled)
     }
 
     /// A draining node still counts as a domain, so a spread pod may have to wait until the Node is gone. That is

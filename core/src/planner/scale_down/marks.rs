@@ -5,7 +5,7 @@ use tidewater_sim::NodeId;
 
 use super::Fates;
 use crate::names::CANDIDATE_TAINT;
-use crate::plan::{Fate, Halt, Keep, Mark, MarkChange};
+use crate::plan::{Fate, Keep, Mark, MarkChange};
 use crate::planner::draft::Draft;
 use crate::planner::forecast::has_removal_marks;
 use crate::planner::state::ClusterState;
@@ -23,17 +23,17 @@ pub fn is_passing(keep: &Keep, state: &ClusterState<'_>) -> bool {
     }
 }
 
-/// Returns the nodes that should have the soft taint: those with a timer, and the `spares`, so that pods prefer others.
+/// Returns the nodes that should have the soft taint: those with a timer, and the `shunned`, so that pods prefer others.
 ///
 /// A node that the judge has refused keeps both. The verdict depends on the soft taints, so it would otherwise change
 /// its own grounds, and the taint would come and go for ever.
 pub fn update_timers(
     state: &ClusterState<'_>,
     fates: &Fates,
-    spares: &FxHashSet<NodeId>,
+    shunned: &FxHashSet<NodeId>,
     draft: &mut Draft,
 ) -> FxHashSet<NodeId> {
-    let mut soft_tainted = spares.clone();
+    let mut soft_tainted = shunned.clone();
     let mut earlier = std::mem::take(&mut draft.memory.unneeded);
     for (id, fate) in fates {
         let name = state.snapshot.node(*id).name.as_str();
@@ -52,7 +52,7 @@ pub fn update_timers(
 }
 
 pub fn update_taints(state: &ClusterState<'_>, fates: &Fates, soft_tainted: &FxHashSet<NodeId>, draft: &mut Draft) {
-    if matches!(state.halt, Some(Halt::StaleView { .. })) {
+    if state.is_stale() {
         return;
     }
     let stays = |id| !matches!(fates.get(&id), Some(Fate::Leaving | Fate::Removed(_)));

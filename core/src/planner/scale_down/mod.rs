@@ -1,7 +1,7 @@
 //! Scale-down: gives every Node its fate.
 //!
-//! `eligibility` finds the nodes that nothing forbids removing. The `methods` propose disruptions of those. The `judge`
-//! passes a proposal or not, and `batch` begins the removals that are due and have their turn.
+//! `eligibility` finds the nodes that nothing forbids removing. The `methods` propose disruptions of those. So does
+//! `rotation`. The `judge` passes a proposal or not, and `batch` begins the removals that are due and have their turn.
 
 mod batch;
 pub mod eligibility;
@@ -9,7 +9,8 @@ pub mod evictions;
 pub mod judge;
 mod marks;
 mod methods;
-mod timing;
+pub mod rotation;
+pub mod timing;
 pub mod volumes;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,10 +18,12 @@ use tidewater_sim::NodeId;
 
 use self::eligibility::Candidate;
 use self::judge::{Judge, Trial};
+use self::rotation::Queues;
 use super::draft::Draft;
+use super::feedback::disruptions::bought_for;
 use super::forecast::{Forecast, has_removal_marks};
 use super::scale_up::Market;
-use super::state::{InstanceInfo, NodeInfo};
+use super::state::{GroupIx, InstanceInfo, NodeInfo};
 use crate::memory::{Disruption, Phase};
 use crate::plan::{Blocker, Fate, Keep, NodeState, Wait};
 
@@ -30,8 +33,9 @@ pub type Fates = FxHashMap<NodeId, Fate>;
 pub fn plan(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Fates {
     let (state, present) = (market.state, forecast.without_arrivals(market.state));
     let mut trial = Trial::new(market, &present);
-    let consolidation = draft.memory.consolidation().cloned();
-    let screen = Screen::new(market, forecast, &trial, consolidation.as_ref(), draft);
+    let (consolidation, queues) = (draft.memory.consolidation().cloned(), Queues::survey(state, draft));
+    let screen = Screen::new(market, forecast, &trial, queues.on_trial(), draft);
+    let shunned = &screen.spares | &queues.shunned(state);
 
     let (mut fates, mut candidates) = (Fates::default(), Vec::new());
     for node in &state.nodes {
@@ -40,11 +44,15 @@ pub fn plan(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Fate
             Err(fate) => _ = fates.insert(node.id, fate),
         }
     }
-    let proposals =
-        methods::unneeded::propose(&mut trial, &present, &screen.spares, &candidates, &mut fates, &draft.memory);
-    let soft_tainted = marks::update_timers(state, &fates, &screen.spares, draft);
+    let mut proposals =
+        methods::unneeded::propose(&mut trial, &present, &shunned, &candidates, &mut fates, &draft.memory);
+    for proposal in proposals.iter_mut().filter(|proposal| proposal.reason.is_rotation()) {
+        proposal.reason = queues.cause_of(proposal.remove[0].id()).unwrap_or(proposal.reason);
+    }
+    let soft_tainted = marks::update_timers(state, &fates, &shunned, draft);
     let judge = Judge::new(market, &present, forecast, Some(&soft_tainted));
     batch::begin(&judge, &proposals, &mut fates, draft);
+    queues.advance(&judge, forecast, &mut fates, draft);
     match &consolidation {
         Some(consolidation) => call_off_if_stuck(market, consolidation, &fates, draft),
         None => methods::cheaper::propose(&judge, &trial, forecast, &mut fates, draft),
@@ -57,10 +65,11 @@ pub fn plan(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Fate
 /// What keeps a node in this plan, beyond the rules of [`eligibility`].
 struct Screen<'a> {
     market: &'a Market<'a>,
-    consolidation: Option<&'a Disruption>,
+    /// The groups whose new nodes have yet to show that they work.
+    on_trial: Vec<GroupIx>,
     /// The nodes on which pods are about to land.
     awaited: FxHashSet<NodeId>,
-    /// The nodes that the consolidation under way has bought, while they are empty.
+    /// The nodes that the replacements under way have bought, while they are empty.
     replacements: FxHashSet<NodeId>,
     /// The empty nodes that are a group's headroom.
     spares: FxHashSet<NodeId>,
@@ -71,23 +80,23 @@ impl<'a> Screen<'a> {
         market: &'a Market<'a>,
         forecast: &Forecast,
         trial: &Trial<'_>,
-        consolidation: Option<&'a Disruption>,
+        on_trial: Vec<GroupIx>,
         draft: &Draft,
     ) -> Self {
         let state = market.state;
-        let is_replacement = |instance: &&InstanceInfo<'_>| {
-            consolidation
-                .is_some_and(|it| draft.memory.newcomers.get(&instance.key).is_some_and(|new| new.seen >= it.began))
-        };
+        let under_way = draft.memory.disruptions.iter().filter(|disruption| disruption.is_under_way());
+        let bought = under_way.flat_map(|disruption| bought_for(state, disruption, &draft.memory));
         let replacements: FxHashSet<_> =
-            state.instances.iter().filter(is_replacement).filter_map(|it| it.node).collect();
+            bought.filter(|it| draft.memory.newcomers.contains_key(&it.key)).filter_map(|it| it.node).collect();
         let rank = |node| {
             let price = |instance: &InstanceInfo<'_>| instance.price.as_ref().map(|price| price.hourly.to_bits());
-            (replacements.contains(&node), state.instance_of(node).map(|instance| (price(instance), instance.name)))
+            let instance = state.instance_of(node);
+            let is_replaced = instance.is_some_and(|instance| draft.memory.replacing(instance.name).is_some());
+            (is_replaced, replacements.contains(&node), instance.map(|instance| (price(instance), instance.name)))
         };
         Self {
             market,
-            consolidation,
+            on_trial,
             awaited: forecast.nodes.iter().filter(|node| node.awaited).map(|node| node.id).collect(),
             spares: trial.baseline.spares(market, &trial.snapshot, rank).into_iter().collect(),
             replacements,
@@ -100,16 +109,16 @@ impl<'a> Screen<'a> {
             return Err(Fate::Leaving);
         }
         let state = self.market.state;
-        let replacing = self.consolidation.filter(|it| it.removes(&state.snapshot.node(node.id).name));
+        let replacing = draft.memory.replacing(&state.snapshot.node(node.id).name).map(|it| (it.phase, it.began));
         let candidate = self.check(node, replacing.is_some(), draft).map_err(|keep| {
             if let Keep::Pod { blocker: Blocker::SystemPod(until) | Blocker::Regretted(until), .. } = keep {
                 draft.wake_at(until);
             }
             Fate::Kept(keep)
         })?;
-        match replacing.filter(|consolidation| consolidation.phase == Phase::Buying) {
-            Some(it) => Err(Fate::Unneeded { since: it.began, due: state.now, wait: Wait::Replacement }),
-            None => Ok(candidate),
+        match replacing {
+            Some((Phase::Buying, since)) => Err(Fate::Unneeded { since, due: state.now, wait: Wait::Replacement }),
+            _ => Ok(candidate),
         }
     }
 
@@ -142,8 +151,10 @@ impl<'a> Screen<'a> {
             Err(Keep::GaveUp { cause: "an interrupted removal is being undone".to_owned(), until: state.now })
         } else if self.awaited.contains(&node.id) {
             Err(Keep::Awaited)
-        } else if self.spares.contains(&node.id) {
+        } else if self.spares.contains(&node.id) && !is_replaced {
             Err(Keep::Headroom)
+        } else if goes_to_save_money && !candidate.is_empty() && self.on_trial.contains(&instance.group) {
+            Err(Keep::Canary)
         } else if self.replacements.contains(&node.id) {
             Err(Keep::Destination)
         } else {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tidewater_sim::NodeId;
 
 use super::eligibility::Candidate;
 use crate::clock::{after, between};
@@ -11,16 +12,18 @@ use crate::plan::Wait;
 use crate::planner::state::money::paid_until;
 use crate::planner::state::usage::evictees;
 use crate::planner::state::{ClusterState, GroupIx};
-use crate::settings::Scope;
+use crate::settings::{Scope, Window};
 
 /// The unneeded time where there is no paid period worth waiting for.
 const UNNEEDED_TIME: Duration = Duration::from_mins(10);
 /// However near the end of its paid period, a node stays this long, so that a gap between two pods does not cost it.
 const LEAST_UNNEEDED_TIME: Duration = Duration::from_mins(1);
 /// How long before the paid period ends an empty node's removal begins. One with pods gets twice that, and their grace.
-const LEAD: Duration = Duration::from_mins(5);
+pub const LEAD: Duration = Duration::from_mins(5);
 /// With less than this left, the next period would begin before the instance is gone.
 const TOO_LATE: Duration = Duration::from_secs(20);
+
+const WEEK: Duration = Duration::from_hours(7 * 24);
 
 pub struct Timing<'a> {
     state: &'a ClusterState<'a>,
@@ -50,6 +53,12 @@ impl<'a> Timing<'a> {
         self.state.groups[group].spec.options.unneeded_time.or(self.state.settings.scale_down.unneeded_time)
     }
 
+    /// The billing period whose end a group's nodes wait for, unless an unneeded time says when they go.
+    pub fn paid_period(&self, group: GroupIx) -> Option<Duration> {
+        let period = self.state.groups[group].spec.billing_period;
+        period.filter(|period| *period > 2 * LEAD && self.explicit_unneeded_time(group).is_none())
+    }
+
     /// The pause that ends last, for a group.
     pub fn pause(&self, group: GroupIx) -> Option<(Timestamp, Wait)> {
         let down = &self.state.settings.scale_down;
@@ -71,8 +80,7 @@ impl<'a> Timing<'a> {
     pub fn due(&self, candidate: &Candidate<'_>, since: Timestamp) -> (Timestamp, Wait) {
         let (group, spec) = (candidate.instance.group, self.state.groups[candidate.instance.group].spec);
         let explicit = self.explicit_unneeded_time(group);
-        let period =
-            spec.billing_period.filter(|period| *period > 2 * LEAD && explicit.is_none() && candidate.is_ready());
+        let period = self.paid_period(group).filter(|_| candidate.is_ready());
         let own = if candidate.is_ready() {
             let usual = if period.is_some() { LEAST_UNNEEDED_TIME } else { UNNEEDED_TIME };
             (after(since, explicit.unwrap_or(usual)), Wait::UnneededTime)
@@ -102,13 +110,52 @@ impl<'a> Timing<'a> {
         let from = earliest.max(self.state.now);
         let margin = TOO_LATE.saturating_add(self.state.settings.drain.delay_after_taint).min(LEAD / 2);
         let ends = paid_until(candidate.instance.created, period, after(from, margin));
-        let grace = evictees(self.state.snapshot, candidate.id())
-            .map(|pod| Duration::from_secs(pod.grace_seconds().unsigned_abs()))
-            .max();
+        let grace = longest_grace(self.state, candidate.id());
         let lead = grace.map_or(LEAD, |grace| grace.saturating_add(2 * LEAD)).min(period / 2);
         between(from, ends)
             .checked_sub(lead)
             .filter(|wait| !wait.is_zero())
             .map(|wait| (after(from, wait), Wait::PaidTime))
     }
+}
+
+/// The longest grace period among the pods that a drain would evict.
+pub fn longest_grace(state: &ClusterState<'_>, node: NodeId) -> Option<Duration> {
+    evictees(state.snapshot, node).map(|pod| Duration::from_secs(pod.grace_seconds().unsigned_abs())).max()
+}
+
+/// The first time from now on at which a group's nodes may be drained to replace them.
+pub fn window_opens(state: &ClusterState<'_>, group: GroupIx) -> Timestamp {
+    next_opening(&state.settings.rotation_of(&state.groups[group].spec.name).windows, state.now)
+}
+
+/// The first time from `from` on at which one of some windows is open. Without any, that is always.
+pub fn next_opening(windows: &[Window], from: Timestamp) -> Timestamp {
+    after(from, windows.iter().map(|window| window.opens_in(from)).min().unwrap_or_default())
+}
+
+/// The first time from `from` on at which none of some windows is open, or the end of time if there is no gap.
+pub fn closing(windows: &[Window], from: Timestamp) -> Timestamp {
+    let mut at = from;
+    while !windows.is_empty() && between(from, at) <= WEEK {
+        match windows
+            .iter()
+            .map(|window| window.closes_in(at).unwrap_or(Duration::MAX))
+            .max()
+            .filter(|left| !left.is_zero())
+        {
+            Some(left) if at < Timestamp::MAX => at = after(at, left),
+            _ => return at,
+        }
+    }
+    Timestamp::MAX
+}
+
+/// The first time from `from` on at which a replacement may begin. It does not in a window's last minutes, because its
+/// new node would come too late for the drain, unless those are all the window has.
+pub fn next_start(windows: &[Window], from: Timestamp) -> Timestamp {
+    let opens = next_opening(windows, from);
+    let (closes, earlier) = (closing(windows, opens), opens.checked_sub(LEAD).unwrap_or(opens));
+    let is_late = closes < after(opens, LEAD) && closing(windows, earlier) == closes;
+    if is_late { next_opening(windows, closes) } else { opens }
 }

@@ -149,14 +149,14 @@ impl Buyer<'_, '_> {
 
     /// Tries every class on an empty node of every offer, to set the menus and the values.
     fn appraise(&mut self, pass: Pass, retries: Retries) {
-        let Packing { market, packer, ceiling, .. } = &mut *self.packing;
+        let Packing { market, packer, ceiling, sellers, .. } = &mut *self.packing;
         let (offers, demand) = (market.offers, &mut packer.demand);
         let open: Vec<_> = demand.open_classes().collect();
         let mut values = vec![f64::INFINITY; demand.classes().len()];
         self.best_offer = vec![None; values.len()];
         self.menus = ti_vec![None; offers.len()];
 
-        for group in market.state.groups.keys() {
+        for group in sellers.clone().unwrap_or_else(|| market.state.groups.keys().collect()) {
             let mut in_order: Vec<_> = offers.of_group(group).filter(|offer| offers[*offer].hold.is_none()).collect();
             in_order.sort_by_key(|offer| offers[*offer].offering.fallback);
             let holds_back = pass == Pass::Preferred && in_order.iter().any(|offer| offers[*offer].offering.fallback);

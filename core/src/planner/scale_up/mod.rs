@@ -29,7 +29,7 @@ use super::draft::Draft;
 use super::feedback::node_pods::{Agents, agents_of};
 use super::forecast::{Arrival, Forecast};
 use super::limits::Ceiling;
-use super::offers::Offers;
+use super::offers::{OfferIx, Offers};
 use super::state::{ClusterState, GroupInfo, GroupIx};
 use crate::clock::after;
 use crate::plan::{PendingPods, PurchaseCause};
@@ -121,10 +121,15 @@ pub fn without_buying(market: &Market<'_>, mut forecast: Forecast, last_resort: 
     packing.finish(forecast, &draft.memory)
 }
 
-/// Buys for pods that are not pending yet, as consolidation needs to.
-pub fn buy_replacements(packing: &mut Packing<'_>) {
-    packing.cause = PurchaseCause::Replacement;
+/// Buys for pods that are not pending yet, as a replacement needs to.
+pub fn buy_replacements(packing: &mut Packing<'_>, cause: PurchaseCause) {
+    packing.cause = cause;
     buyer::buy(packing, buyer::Retries::Alike);
+}
+
+/// The cheapest node that a group can buy now.
+pub fn cheapest_offer(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
+    spares::cheapest(packing, group, |_| 1)
 }
 
 /// Also returns the reports on the pods that may not buy, and the snapshot from before anything was placed.

@@ -34,6 +34,8 @@ pub struct Packing<'a> {
     pub cause: PurchaseCause,
     /// The groups in which no node is bought for headroom.
     pub useless_spares: Vec<GroupIx>,
+    /// The only groups in which nodes are bought for pods, if not all.
+    pub sellers: Option<Vec<GroupIx>>,
     loads: FxHashMap<NodeId, Load>,
     /// For the first nodes, no less than their free room. It is brought up to date as it is read.
     room: RoomIndex,
@@ -57,6 +59,7 @@ impl<'a> Packing<'a> {
             bought: Vec::new(),
             cause: PurchaseCause::Pods,
             useless_spares: Vec::new(),
+            sellers: None,
             loads: FxHashMap::default(),
             room: RoomIndex::default(),
         }

@@ -64,7 +64,7 @@ fn for_headroom(packing: &Packing<'_>, group: GroupIx) -> Option<OfferIx> {
 }
 
 /// The group's offer that gives most for its price, with its fallbacks last.
-fn cheapest(packing: &Packing<'_>, group: GroupIx, gain: impl Fn(OfferIx) -> u32) -> Option<OfferIx> {
+pub fn cheapest(packing: &Packing<'_>, group: GroupIx, gain: impl Fn(OfferIx) -> u32) -> Option<OfferIx> {
     let offers = packing.market.offers;
     let helps = |offer: &OfferIx| {
         offers[*offer].hold.is_none() && gain(*offer) > 0 && packing.ceiling.allows(&offers[*offer]).is_ok()

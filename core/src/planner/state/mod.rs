@@ -4,6 +4,7 @@ mod health;
 mod lifecycle;
 pub mod local_data;
 pub mod money;
+pub mod retired;
 pub mod taints;
 pub mod usage;
 
@@ -118,6 +119,11 @@ impl GroupInfo<'_> {
         Culprit { provider: &self.account.name, group: &self.spec.name, offering }
     }
 
+    /// Whether it has left the settings. See [`retired`].
+    pub fn is_retired(&self) -> bool {
+        self.spec.offerings.is_empty() && self.spec.max == 0
+    }
+
     /// An offering's template; for one that the group no longer has, its first, which has the same taints.
     pub fn template(&self, offering: &str) -> Option<&NodeTemplate> {
         self.spec.offering(offering).or(self.spec.offerings.first()).map(|offering| &offering.template)
@@ -181,7 +187,12 @@ impl<'a> ClusterState<'a> {
                 let node = nodes.get(listing.id.as_str()).copied().filter(|node| self.owns(listing, Some(*node)));
                 let node = node.filter(|node| taken.insert(*node));
                 let is_marked = matches!(&listing.owner, Owner::Cluster(id) if *id == situation.cluster_id);
-                match group_named.get(listing.group.as_str()) {
+                let is_to_go = |group: &GroupInfo<'_>| {
+                    let node = node.map(|node| self.snapshot.node(node));
+                    std::ptr::eq(group.account, account) && retired::is_to_go(listing, node, situation, self.settings)
+                };
+                let group = group_named.get(listing.group.as_str());
+                match group.filter(|group| !self.groups[**group].is_retired() || is_to_go(&self.groups[**group])) {
                     Some(&group) if self.owns(listing, node) => {
                         self.add(self.listed(group, listing, node, unlisted.remove(listing.name.as_str())));
                     }
@@ -291,6 +302,20 @@ impl<'a> ClusterState<'a> {
 
     pub fn instances_of<'b>(&'b self, group: &'b GroupInfo<'_>) -> impl Iterator<Item = &'b InstanceInfo<'a>> + Clone {
         group.instances.iter().map(|instance| &self.instances[*instance])
+    }
+
+    /// How many instances and open orders a group has.
+    pub fn size_of(&self, group: GroupIx) -> u32 {
+        self.instances_of(&self.groups[group]).filter(|instance| instance.counts()).count() as u32
+    }
+
+    pub fn is_at_maximum(&self, group: GroupIx) -> bool {
+        self.size_of(group) >= self.groups[group].spec.max
+    }
+
+    /// A stale view would show Nodes and pods as missing that are not.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.halt, Some(Halt::StaleView { .. }))
     }
 
     pub fn group_named(&self, name: &str) -> Option<&GroupInfo<'a>> {

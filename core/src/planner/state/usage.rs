@@ -12,7 +12,7 @@ use crate::clock::after;
 use crate::plan::Keep;
 
 /// About how long a new server takes to become a working node.
-const BOOT_TIME: Duration = Duration::from_mins(1);
+pub const BOOT_TIME: Duration = Duration::from_mins(1);
 
 /// The extended resources that stand for GPUs.
 pub const GPUS: [&str; 5] =

@@ -74,9 +74,13 @@ impl Case<'_> {
         let stays = |node: &str| !self.is_on_its_way_out(node) && removals.iter().all(|removal| removal.node != node);
         // A dead node may go below a minimum, since a new one will come.
         for removal in removals.iter().filter(|it| it.cause != RemovalCause::Unready) {
-            let group = self.groups().find(|group| group.name == removal.instance.group).unwrap();
+            let Some(group) = self.groups().find(|group| group.name == removal.instance.group) else {
+                continue; // It has left the settings, with its minimum.
+            };
             let left = self.live_instances().filter(|(it, node)| it.group == group.name && node.is_some_and(stays));
-            assert!(left.count() >= group.min as usize, "{} falls below its minimum", group.name);
+            let is_full = self.fleet().filter(|(name, _)| *name == group.name).count() >= group.max as usize;
+            let is_refilled = removal.cause.is_rotation() && is_full;
+            assert!(is_refilled || left.count() >= group.min as usize, "{} falls below its minimum", group.name);
             let nodes = self.snapshot.nodes().filter(|(_, node)| stays(&node.name));
             let [_, cores, gib] = totals(nodes.map(|(_, node)| node.capacity.clone()));
             let holds = |sum: f64, min: u32| min == 0 || sum >= min.into();

@@ -46,6 +46,7 @@ fn each_standing_trouble_has_an_alert() {
         (NoticeKind::PodStaysPending, "TidewaterPodStaysPending"),
         (NoticeKind::UnreadableObject, "TidewaterCannotReadAnObject"),
         (NoticeKind::DisruptionRegretted, "TidewaterRegretsADisruption"),
+        (NoticeKind::RotationStopped, "TidewaterRotationStopped"),
     ] {
         assert_fires(&programs, &format!("tidewater_leader 1\ntidewater_notices{{kind={}}} 1", json!(kind)), &[alert]);
     }

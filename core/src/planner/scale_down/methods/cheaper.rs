@@ -9,13 +9,13 @@ use tidewater_sim::packing::Class;
 
 use crate::clock::{after, between};
 use crate::memory::{Disruption, Sweep};
-use crate::plan::{Fate, Keep, Purchase, RemovalCause, Wait};
+use crate::plan::{Fate, Keep, Purchase, PurchaseCause, RemovalCause, Wait};
 use crate::planner::draft::Draft;
 use crate::planner::forecast::{Arrival, Forecast, ForecastNode};
 use crate::planner::scale_down::Fates;
 use crate::planner::scale_down::eligibility::{self, Candidate};
 use crate::planner::scale_down::judge::{Judge, Proposal, Trial};
-use crate::planner::scale_down::timing::Timing;
+use crate::planner::scale_down::timing::{Timing, next_opening, next_start};
 use crate::planner::scale_up::{Packing, buy_replacements};
 use crate::planner::state::ClusterState;
 use crate::planner::state::money::paid_until;
@@ -86,17 +86,17 @@ fn is_time(state: &ClusterState<'_>, forecast: &Forecast, draft: &mut Draft) -> 
     let is_settling = |node: &ForecastNode| node.is_to_come() || (node.awaited && node.arrival == Arrival::Recent);
     let is_quiet =
         draft.plan.is_idle() && state.active_removals().next().is_none() && !forecast.nodes.iter().any(is_settling);
-    if !rules.enabled || !is_quiet || state.halt.is_some() {
+    let is_rotating = draft.memory.disruptions.iter().any(|it| it.wave.is_some() && it.is_under_way());
+    if !rules.enabled || !is_quiet || is_rotating || state.halt.is_some() {
         return false;
     }
-    let opens_in = rules.windows.iter().map(|window| window.opens_in(state.now)).min().unwrap_or_default();
-    let next = after(state.now, opens_in).max(draft.memory.sweep.next);
+    let next = next_opening(&rules.windows, state.now).max(draft.memory.sweep.next);
     draft.wake_at(next);
     next <= state.now
 }
 
 /// A node that stays only because its pods need the room, and that nothing else holds. It is left alone while it or any
-/// of its pods is new, and during the pauses of scale-down.
+/// of its pods is new, during the pauses of scale-down, and outside its group's windows.
 fn replaceable<'a>(
     state: &'a ClusterState<'a>,
     node: &ForecastNode,
@@ -124,6 +124,8 @@ fn replaceable<'a>(
         .map(|(end, _)| end)
         .max(candidate.regretted(state, &draft.memory).map(|(until, _)| until));
     let from = holds.into_iter().fold(after(newest, timing.settling_time(instance.group)), Timestamp::max);
+    let windows = state.settings.rotation_of(&state.groups[instance.group].spec.name).windows;
+    let from = next_start(&windows, from.max(state.now));
     draft.wake_at(from);
     (from <= state.now).then_some(candidate)
 }
@@ -140,12 +142,11 @@ fn try_replacing(
     let pods: Vec<_> = trial.replacements(old).iter().map(|pod| pod.replacement()).collect();
     old.iter().for_each(|old| old.take_out_of(&mut snapshot));
     let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
-    let takes_pods =
-        |node: &ForecastNode| snapshot.has_node(node.id) && !judge.soft_tainted.is_some_and(|it| it.contains(&node.id));
+    let takes_pods = |node: &ForecastNode| snapshot.has_node(node.id) && !judge.will_be_soft_tainted(node.id);
     [forecast.nodes.iter().copied().filter(takes_pods).collect(), Vec::new()].into_iter().find_map(|nodes| {
         let mut packing = Packing::new(market, snapshot.clone(), nodes, classes.clone(), forecast.expendables.clone());
         packing.fill_nodes();
-        buy_replacements(&mut packing);
+        buy_replacements(&mut packing, PurchaseCause::Replacement);
         let (saving, forfeit) = gain(old, &packing).filter(|_| packing.packer.demand.is_met())?;
         let buy = packing.bought.iter().map(|bought| bought.offer).collect();
         let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };

@@ -26,10 +26,11 @@ const EVICTION_COST: f64 = 0.05;
 const HEAD_START: f64 = 1.5;
 
 /// Returns a proposal for each such node, in the order in which they should go, and gives every candidate its fate.
+/// No pod is planned onto the `closed` nodes.
 pub fn propose<'a>(
     trial: &mut Trial<'_>,
     present: &Forecast,
-    spares: &FxHashSet<NodeId>,
+    closed: &FxHashSet<NodeId>,
     candidates: &'a [Candidate<'a>],
     fates: &mut Fates,
     memory: &Memory,
@@ -38,22 +39,30 @@ pub fn propose<'a>(
     let mut line: Vec<_> = candidates.iter().map(|candidate| (reason_for(candidate, memory), candidate)).collect();
     line.sort_by_cached_key(|(reason, candidate)| place_in_line(market, *reason, candidate, memory));
 
-    let stays = |node: &NodeId| matches!(fates.get(node), Some(Fate::Kept(_))) && !spares.contains(node);
+    let stays = |node: &NodeId| matches!(fates.get(node), Some(Fate::Kept(_)));
     let staying = present.nodes.iter().filter(|node| node.works()).map(|node| node.id).filter(stays);
     let may_stay = line.iter().rev().filter(|(reason, _)| !goes_first(*reason)).map(|(_, candidate)| candidate.id());
-    let mut placer = FirstFit::new(&trial.snapshot, staying.chain(may_stay).collect(), present.expendables.clone());
+    let open = staying.chain(may_stay).filter(|node| !closed.contains(node));
+    let mut placer = FirstFit::new(&trial.snapshot, open.collect(), present.expendables.clone());
 
     let mut destinations = FxHashSet::default();
-    line.retain(|(_, candidate)| {
+    line.retain(|(reason, candidate)| {
         let verdict = if destinations.contains(&candidate.id()) {
             Err(Keep::Destination)
         } else {
             let mut pods = trial.replacements(&[candidate]);
             pods.sort_by_key(|pod| Reverse(pod.requests().bulk()));
             placer.close(candidate.id());
-            trial
-                .remove(&[candidate], pods, &mut placer)
-                .inspect_err(|_| placer.refresh(&trial.snapshot, candidate.id()))
+            let verdict = trial.remove(
+                &[&Proposal { reason: *reason, remove: vec![candidate], buy: Vec::new() }],
+                pods,
+                &mut placer,
+            );
+            match verdict.inspect_err(|_| placer.refresh(&trial.snapshot, candidate.id())) {
+                // A rotation may need the closed nodes, so only the judge can refuse it.
+                Err(Keep::NoRoom { .. }) if reason.is_rotation() => Ok(Vec::new()),
+                verdict => verdict,
+            }
         };
         let since = memory.unneeded.get(candidate.instance.name).copied().unwrap_or(market.state.now);
         let fate = verdict
@@ -73,8 +82,8 @@ pub fn propose<'a>(
 fn reason_for(candidate: &Candidate<'_>, memory: &Memory) -> RemovalCause {
     if !candidate.is_ready() {
         RemovalCause::Unready
-    } else if memory.consolidation().is_some_and(|consolidation| consolidation.removes(&candidate.node.name)) {
-        RemovalCause::Replaced
+    } else if let Some(replacement) = memory.replacing(&candidate.node.name) {
+        replacement.reason
     } else if candidate.is_empty() {
         RemovalCause::Empty
     } else {
@@ -83,7 +92,7 @@ fn reason_for(candidate: &Candidate<'_>, memory: &Memory) -> RemovalCause {
 }
 
 fn goes_first(reason: RemovalCause) -> bool {
-    matches!(reason, RemovalCause::Unready | RemovalCause::Replaced)
+    reason == RemovalCause::Unready || reason.is_replacement()
 }
 
 /// The nodes that save most for the room and the evictions that they take are tried first. One that the judge has
