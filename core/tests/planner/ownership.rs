@@ -119,6 +119,14 @@ fn an_object_that_cannot_be_decoded_keeps_its_node_and_stops_nothing_else() {
 }
 
 #[test]
+fn one_from_the_very_second_in_which_the_state_was_lost_may_have_joined() {
+    let mut world = booting();
+    world.situation.memory = Memory::lost(minute(0));
+    world.plan();
+    assert_eq!(world.wait(20).plan().fate("lost"), Fate::Kept(Keep::MayHoldData));
+}
+
+#[test]
 fn one_that_may_hold_data_is_left_alone() {
     let causes: [fn(&mut World); 6] = [
         |world| world.objects.push(running("web", 100, "lost")),

@@ -38,7 +38,7 @@ rules:
   {{- if .Values.deleteClaims }}
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, delete]
+    verbs: [delete]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -122,8 +122,10 @@ fn a_server_outlives_its_pods_their_volumes_and_a_delay_annotation() {
     scene.stall(Step::Detach);
     scene.autoscale(&[]);
     scene.until("the pod is evicted", || scene.evicted() == ["db-0"]);
-    let pod = scene.api().get("/api/v1/namespaces/default/pods/db-0");
-    assert_eq!(pod["metadata"]["deletionGracePeriodSeconds"], pod["spec"]["terminationGracePeriodSeconds"]);
+    // The API server marks an evicted pod first, and deletes it in a second write.
+    let pod = || scene.api().get("/api/v1/namespaces/default/pods/db-0");
+    scene.until("it is ending", || !pod()["metadata"]["deletionTimestamp"].is_null());
+    assert_eq!(pod()["metadata"]["deletionGracePeriodSeconds"], pod()["spec"]["terminationGracePeriodSeconds"]);
     both_stay(&scene);
 
     scene.resume(Step::EndPod);

@@ -144,18 +144,17 @@ fn is_known_never_to_have_joined(state: &ClusterState<'_>, instance: &InstanceIn
         Some(InstanceState::Placeholder | InstanceState::Failed(_))
     );
     let first_seen = memory.newcomers.get(&instance.key).map_or(state.now, |newcomer| newcomer.seen);
-    // Clouds give the time of creation in whole seconds.
-    let is_remembered = memory.lost_at.is_none_or(|lost| instance.created.as_second() >= lost.as_second());
-    // An instance with no time of its own is dated by when it was first seen, which proves nothing unless we had
-    // ordered one by then.
+    // A cloud gives the time of creation in whole seconds, or none at all. Where that leaves open whether the instance
+    // came after the loss, it did only if we had ordered one by the time that it was first seen.
     let first_order = memory.groups.get(&state.groups[instance.group].spec.name).and_then(|group| group.first_order);
-    let is_dated = instance.listing.is_some_and(|listing| listing.created.is_some())
-        || memory.lost_at.is_none()
-        || first_order.is_some_and(|ordered| first_seen > ordered);
+    let is_remembered = memory.lost_at.is_none_or(|lost| match instance.listing.and_then(|listing| listing.created) {
+        Some(created) if created.as_second() != lost.as_second() => created > lost,
+        _ => first_order.is_some_and(|ordered| first_seen > ordered),
+    });
     // It would have been deleted by then, had anybody been watching.
     let long_overdue = after(instance.deadline, state.groups[instance.group].provision_time);
     let was_followed = first_seen < instance.deadline && memory.restored_at.is_none_or(|at| at < long_overdue);
-    !memory.joined.contains(&instance.key) && (was_never_made || (is_remembered && is_dated && was_followed))
+    !memory.joined.contains(&instance.key) && (was_never_made || (is_remembered && was_followed))
 }
 
 /// Until when an instance without a Node is given time to get one.
