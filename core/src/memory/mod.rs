@@ -5,6 +5,7 @@ mod failures;
 mod format;
 mod lessons;
 mod punctuality;
+mod rotation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +18,7 @@ pub(crate) use self::failures::{Culprit, Failure};
 pub use self::format::UnreadableState;
 pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
 pub(crate) use self::punctuality::Punctuality;
+pub(crate) use self::rotation::{RotationMemory, Wave};
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,8 +91,10 @@ pub(crate) struct GroupMemory {
     pub scaled_up: Option<Timestamp>,
     pub removed: Option<Timestamp>,
     pub removal_failed: Option<Timestamp>,
-    /// The size to get back to, after dead nodes were removed below a minimum that is not enforced.
+    /// The size to get back to, after dead or replaced nodes were removed below a minimum that is not enforced.
     pub restore_to: u32,
+    #[serde(skip_serializing_if = "RotationMemory::is_blank")]
+    pub rotation: RotationMemory,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

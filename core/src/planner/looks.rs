@@ -70,6 +70,7 @@ impl Planner<'_> {
             Look::Cleanup(key) => _ = situation.busy.remove(key),
         }
         let timetable = Timetable::new(&situation, self.settings);
+        let situation = super::state::retired::add_groups(std::borrow::Cow::Owned(situation), snapshot, self.settings);
         let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
         match look {
             Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),

@@ -85,8 +85,10 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
+        // A group that has left the settings stays retired, whatever schedule still names it.
         let timetable = Timetable::new(situation, self.settings);
-        let state = ClusterState::new(snapshot, situation, self.settings, &timetable);
+        let situation = state::retired::add_groups(std::borrow::Cow::Borrowed(situation), snapshot, self.settings);
+        let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
         let mut draft = Draft::new(&state);
         feedback::before_planning(&state, &mut draft);
         schedule::follow(&state, &mut draft);
