@@ -147,3 +147,24 @@ fn an_entry_for_a_group_that_does_not_exist_is_noticed() {
     let plan = world.plan();
     assert!(plan.is_idle() && plan.notes(NoticeKind::UnknownGroup));
 }
+
+#[test]
+fn nodes_above_a_scheduled_maximum_are_moved_off_only_if_outdated_nodes_are_replaced() {
+    let removed = |replaces| {
+        let world = scheduled(pool(), json!([{"window": "00:00-06:00", "max": 1}])).nodes("pool", &["a", "b"]);
+        let world = world.with_home().with([running("web-a", 3000, "a"), running("web-b", 3000, "b")]);
+        let mut world = world.set(|it| it.rotation.replace_outdated = replaces);
+        world.run_for(2).iter().map(|plan| plan.removals.len()).sum::<usize>()
+    };
+    assert_eq!([false, true].map(removed), [0, 1]);
+}
+
+#[test]
+fn a_schedule_that_is_left_behind_does_not_keep_a_retired_group() {
+    let world = scheduled(pool(), json!([{"window": "00:00-06:00", "min": 1, "max": 5}])).nodes("pool", &["a"]);
+    let mut world = world.set(|it| it.rotation.replace_outdated = true);
+    world.groups = vec![group("other", 4, 1.0)];
+    world.plan_unchecked();
+    let plan = world.wait(10).plan_unchecked().0;
+    assert_eq!((plan.removed().as_str(), plan.groups[1].max), ("a", 0), "{plan:#?}");
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use tidewater_aws::{Aws, ClusterAutoscalerFlags, NamedGroup, Settings};
-use tidewater_provider::{Effect, ErrorKind, Instance, NodeTemplate, Provider, Taint, conformance};
+use tidewater_provider::{Drift, Effect, ErrorKind, Instance, NodeTemplate, Provider, Taint, conformance};
 use tidewater_tests::port::Port;
 use tidewater_tests::process::Folder;
 
@@ -58,6 +58,33 @@ async fn it_conforms_with_checked_signatures_and_only_the_documented_permissions
 
     let error = with_secret("wrong".into()).groups().await.unwrap_err();
     assert!(error.kind == ErrorKind::Misconfigured && error.message.contains("SignatureDoesNotMatch"), "{error:?}");
+}
+
+#[tokio::test]
+async fn new_user_data_makes_an_instance_outdated_and_a_new_tag_does_not() {
+    let Some(moto) = Moto::start() else { return };
+    moto.group("workers", &[(ENABLED, "true")]);
+    let provider = Aws::new(moto.settings()).unwrap();
+    let drifts_after = async |size, change: &[(&str, &str)]| {
+        let machine = [("LaunchTemplateData.ImageId", IMAGE), ("LaunchTemplateData.InstanceType", "m5.xlarge")];
+        let version = [&[("LaunchTemplateName", "nodes")], &machine[..], change].concat();
+        moto.call("ec2", "CreateLaunchTemplateVersion", &version);
+        provider.launch(&up_to(size, &group(&provider, "workers").await)).await.unwrap();
+        Vec::from_iter(instances(&provider).await.into_iter().map(|instance| instance.drift))
+    };
+    let first = ("LaunchTemplateData.UserData", "Zmlyc3Q=");
+    assert_eq!(drifts_after(1, &[first]).await, [Drift::Current]);
+    let tagged = [
+        first,
+        ("LaunchTemplateData.TagSpecification.1.ResourceType", "instance"),
+        ("LaunchTemplateData.TagSpecification.1.Tag.1.Key", "team"),
+        ("LaunchTemplateData.TagSpecification.1.Tag.1.Value", "ops"),
+    ];
+    assert_eq!(drifts_after(2, &tagged).await, [Drift::Current, Drift::Current]);
+    let outdated =
+        |own| Drift::Outdated(vec![format!("its launch template version is {own}, not 4 (they differ in userData)")]);
+    let found = drifts_after(3, &[("LaunchTemplateData.UserData", "c2Vjb25k")]).await;
+    assert_eq!(found, [outdated(2), outdated(3), Drift::Current]);
 }
 
 #[tokio::test]
