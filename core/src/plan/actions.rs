@@ -52,6 +52,13 @@ pub enum PurchaseCause {
     Rotation,
 }
 
+impl PurchaseCause {
+    /// Whether the instances are for pods that still run elsewhere.
+    pub fn is_ahead_of_a_drain(self) -> bool {
+        matches!(self, Self::Replacement | Self::Rotation)
+    }
+}
+
 /// A node to drain and terminate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {

@@ -55,8 +55,8 @@ impl Case<'_> {
     }
 
     pub(super) fn check_loads(&self) {
-        let is_replaced = |node: &str| self.plan.replacement.iter().flat_map(|it| &it.nodes).any(|old| old == node);
-        let replaces = self.plan.purchases.iter().any(|purchase| purchase.cause == PurchaseCause::Replacement);
+        let is_replaced = |node: &str| matches!(self.plan.fate(node), Fate::Unneeded { wait: Wait::Replacement, .. });
+        let replaces = self.plan.purchases.iter().any(|purchase| purchase.cause.is_ahead_of_a_drain());
         let (mut snapshot, mut seats) = (self.cluster_without(|node| replaces && is_replaced(node)), Vec::new());
         for purchase in &self.plan.purchases {
             let is_spare = !matches!(purchase.cause, PurchaseCause::Pods | PurchaseCause::Replacement);

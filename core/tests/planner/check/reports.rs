@@ -35,7 +35,7 @@ impl Case<'_> {
             .plan
             .purchases
             .iter()
-            .filter(|it| !matches!(it.cause, PurchaseCause::Replacement | PurchaseCause::Rotation));
+            .filter(|it| !it.cause.is_ahead_of_a_drain());
         let loaded = for_pods.flat_map(|it| it.loads.iter().flatten().map(|pod| (pod, &it.group, &it.offering)));
         assert_eq!(tally(bought_for.flatten()), tally(loaded), "the reports differ from the loads");
 
