@@ -83,6 +83,11 @@ impl Cluster {
         });
     }
 
+    /// Fails the test if, after any change to one of an app's pods from now on, fewer than `least` of them run.
+    pub fn require_running(&self, app: &str, least: usize) {
+        self.stand_ins.state().floors.insert(app.to_owned(), least);
+    }
+
     /// An app's pods, in no order.
     pub fn pods(&self, app: &str) -> Vec<PodState> {
         self.stand_ins.state().pods.values().filter(|pod| pod.app == app).cloned().collect()

@@ -83,6 +83,10 @@ impl StandIns {
         if pod.evicted && !pod.daemon && !before.as_ref().is_some_and(|before| before.evicted) {
             state.evicted.push(pod.name.clone());
         }
+        if let Some(&least) = state.floors.get(&pod.app) {
+            let running = state.pods.values().filter(|other| other.running && other.app == pod.app).count();
+            state.violations.extend((running < least).then(|| format!("only {running} pods of {} run", pod.app)));
+        }
         before
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct State {
     /// By UID.
     pub pods: HashMap<String, PodState>,
     pub evicted: Vec<String>,
+    /// The fewest running pods that each app may have.
+    pub floors: HashMap<String, usize>,
     /// Broken invariants, and failures of the stand-ins themselves.
     pub violations: Vec<String>,
     /// The paths of VolumeAttachments, by the UID of their pod.

@@ -16,6 +16,7 @@ mod leadership;
 mod permissions;
 mod real_nodes;
 mod reporting;
+mod rotation;
 mod savings;
 mod scale_down;
 mod scale_up;
