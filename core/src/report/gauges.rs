@@ -34,17 +34,25 @@ pub(super) struct Present {
 
 #[derive(Debug)]
 pub(super) struct Gauges {
-    settings: Settings,
+    settings: Mutex<Settings>,
     present: Mutex<Present>,
 }
 
 impl Gauges {
     pub fn new(settings: &Settings) -> Self {
-        Self { settings: settings.clone(), present: Mutex::default() }
+        Self { settings: Mutex::new(settings.clone()), present: Mutex::default() }
+    }
+
+    pub fn reconfigure(&self, settings: &Settings) {
+        self.settings().clone_from(settings);
+    }
+
+    fn settings(&self) -> MutexGuard<'_, Settings> {
+        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.settings.dry_run
+        self.settings().dry_run
     }
 
     pub fn present(&self) -> MutexGuard<'_, Present> {
@@ -55,15 +63,16 @@ impl Gauges {
 impl Collector for Gauges {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let (present, mut sheet) = (self.present().clone(), Sheet(encoder));
-        sheet.process(&present, &self.settings)?;
-        sheet.limits(&self.settings)?;
+        let settings = self.settings().clone();
+        sheet.process(&present, &settings)?;
+        sheet.limits(&settings)?;
         let Some(plan) = &present.plan else { return Ok(()) };
         sheet.cluster(plan)?;
         sheet.scale_down(plan)?;
         sheet.fleet(plan)?;
         sheet.rotation(plan)?;
         sheet.troubles(plan)?;
-        if self.settings.reporting.per_group_metrics { sheet.groups(&plan.groups) } else { Ok(()) }
+        if settings.reporting.per_group_metrics { sheet.groups(&plan.groups) } else { Ok(()) }
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Drain<'a> {
 impl<'a> Drain<'a> {
     /// `pods` are those on the node, which have just been listed and judged.
     pub fn new(job: &'a Job, pods: Vec<Arc<Pod>>) -> Self {
-        Self { job, rules: &job.shared.settings.drain, pods, listed: Instant::now(), evicted: BTreeSet::new() }
+        Self { job, rules: &job.settings.drain, pods, listed: Instant::now(), evicted: BTreeSet::new() }
     }
 
     /// The pods of some kind that may still be running.

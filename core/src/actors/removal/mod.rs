@@ -18,6 +18,7 @@ pub use self::looks::look_before_cleanup;
 use super::orchestrator::{Attachments, Orchestrator, Outcome};
 use super::provider::Link;
 use super::{Shared, message};
+use crate::Settings;
 use crate::cluster::{ClusterError, NodeEdit, Permission};
 use crate::names::DELAY_DELETION_PREFIX;
 use crate::plan::{ClaimRelease, Consent, Removal, RemovalCause};
@@ -93,6 +94,8 @@ pub struct Job {
     pub provider: Link,
     pub orchestrator: Addr<Orchestrator>,
     pub shared: Arc<Shared>,
+    /// Those in effect when it began. Its looks go by the latest.
+    pub settings: Arc<Settings>,
     pub has_evicted: Cell<bool>,
 }
 
@@ -186,7 +189,7 @@ impl Job {
         loop {
             self.may_act()?;
             match step().await {
-                Err(Setback::Passing(cause)) if began.elapsed() < self.shared.settings.drain.eviction_timeout => {
+                Err(Setback::Passing(cause)) if began.elapsed() < self.settings.drain.eviction_timeout => {
                     tracing::debug!(node = self.removal.node, "{cause}; trying again");
                     sleep(POLL).await;
                 }
@@ -202,7 +205,7 @@ impl Job {
 
     /// All that can be undone.
     async fn empty_node(&self) -> Result<(), Abort> {
-        let rules = &self.shared.settings.drain;
+        let rules = &self.settings.drain;
         self.edit(&NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
         let fleet_size = self.shared.accounts.get(&self.provider.name).map_or(0, |account| account.instances().count());
         let max_age = self.provider.provider.inventory_interval(fleet_size) / FRESH_SHARE;
