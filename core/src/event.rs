@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tidewater_provider::ProviderError;
 
+use crate::Reloaded;
 use crate::plan::{Cleanup, Notice, PodRef, Purchase, Removal, Replacement};
 
 /// Something that happened, and when. `Display` gives it as one line.
@@ -47,6 +48,12 @@ pub enum Happening {
     TaintCleared { node: String, error: Option<String> },
     /// A plan has a notice that the one before had not.
     Noticed { notice: Notice },
+    /// New settings are in effect.
+    Reloaded { reloaded: Reloaded },
+    /// New settings are wrong, and the last good ones hold.
+    ReloadRefused { cause: String },
+    /// New settings cannot be checked yet. That is tried again, and the last good ones hold meanwhile.
+    ReloadDelayed { cause: String },
 }
 
 impl Happening {
@@ -54,6 +61,8 @@ impl Happening {
     pub fn is_warning(&self) -> bool {
         match self {
             Self::LaunchFailed { .. } | Self::Noticed { .. } => true,
+            Self::ReloadRefused { .. } | Self::ReloadDelayed { .. } => true,
+            Self::Reloaded { reloaded } => !reloaded.needs_restart.is_empty(),
             Self::RemovalAborted { failed, .. } => *failed,
             Self::Evicted { error, .. } | Self::CleanedUp { error, .. } | Self::TaintCleared { error, .. } => {
                 error.is_some()
@@ -97,6 +106,11 @@ impl fmt::Display for Happening {
             Self::TaintCleared { node, error: None } => write!(f, "undid the interrupted removal of {node}"),
             Self::TaintCleared { node, error: Some(error) } => write!(f, "cannot undo the removal of {node}: {error}"),
             Self::Noticed { notice } => f.write_str(&notice.message),
+            Self::Reloaded { reloaded } => reloaded.fmt(f),
+            Self::ReloadRefused { cause } => {
+                write!(f, "the new settings are refused, and the last good ones hold: {cause}")
+            }
+            Self::ReloadDelayed { cause } => write!(f, "the new settings wait until they can be checked: {cause}"),
         }
     }
 }

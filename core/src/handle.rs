@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{broadcast, oneshot, watch};
 
-use crate::actors::{Command, Shared};
+use crate::actors::{Command, ReloadRequest, Shared};
 use crate::plan::GroupReport;
-use crate::{Error, Event, Plan};
+use crate::{Error, Event, Plan, Reload, ReloadError, Reloaded, Settings};
 
 /// A running autoscaler. It works from any thread or runtime, and no read waits for the autoscaler.
 ///
@@ -49,7 +49,7 @@ impl Handle {
 
     /// Whether it acts.
     pub fn status(&self) -> Status {
-        Status { leading: self.0.is_leading(), paused: self.0.is_paused(), dry_run: self.0.settings.dry_run }
+        Status { leading: self.0.is_leading(), paused: self.0.is_paused(), dry_run: self.0.settings().dry_run }
     }
 
     /// What is wrong, if it has stopped, is stuck, or has long been unable to see the cluster.
@@ -57,7 +57,7 @@ impl Handle {
         match &*self.0.outcome.borrow() {
             Some(Ok(())) => Err("the autoscaler has stopped".to_owned()),
             Some(Err(error)) => Err(error.to_string()),
-            None => self.0.pulse.check(&self.0.settings.health),
+            None => self.0.pulse.check(&self.0.settings().health),
         }
     }
 
@@ -85,6 +85,28 @@ impl Handle {
         self.0.limits.insert(group.to_owned(), (min, max));
         self.0.command(Command::Replan);
         Ok(())
+    }
+
+    /// The settings in effect.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.0.settings()
+    }
+
+    /// Puts new settings and providers into effect, whole or not at all, and reports that as an event and a metric.
+    ///
+    /// The Lease, what was learned, the orders that were sent and the drains under way all stay. A new provider is
+    /// first asked for its groups. While its cloud cannot be reached, that is tried again and the last good settings
+    /// hold, until another reload takes this one's place. The reload goes on whether or not the future is awaited.
+    pub fn reload(&self, reload: Reload) -> impl Future<Output = Result<Reloaded, ReloadError>> + Send + use<> {
+        let (reply, outcome) = oneshot::channel();
+        self.0.request_reload(ReloadRequest::Apply(Box::new(reload), reply));
+        async { outcome.await.unwrap_or(Err(ReloadError::Stopped)) }
+    }
+
+    /// Reports new settings that the host itself has refused, such as a file that does not parse, as [`Handle::reload`]
+    /// would. It ends a reload that is still waiting. The cause goes into a Kubernetes event, so it must hold no secret.
+    pub fn refuse_reload(&self, cause: impl Into<String>) {
+        self.0.request_reload(ReloadRequest::Refuse(cause.into()));
     }
 
     /// Undoes the drains under way, stores its state, hands the Lease over and stops. It takes seconds at most.

@@ -4,11 +4,13 @@
 //! - `orchestrator` follows the cluster, asks `planning` for a plan when something has changed, and hands out the work.
 //! - `provider` is one actor an account: it keeps that account's fleet published, and carries out its orders.
 //! - `removal` is one actor a node that is being drained.
+//! - `reloading` checks new settings and puts them into effect.
 
 mod orchestrator;
 mod planning;
 mod provider;
 mod pulse;
+mod reloading;
 mod removal;
 mod shared;
 pub mod supervisor;
@@ -16,13 +18,14 @@ mod tasks;
 
 use std::sync::Arc;
 
-pub use shared::{Command, Shared};
+pub use reloading::ReloadRequest;
+pub use shared::{Command, InEffect, Shared};
 use tidewater_provider::Provider;
 
 use crate::cluster::Cluster;
 use crate::{Expander, Settings};
 
-/// What a host hands over.
+/// What a host hands over at the start. A reload does not change it: see [`InEffect`].
 pub struct Parts {
     pub cluster: Arc<dyn Cluster>,
     pub settings: Arc<Settings>,

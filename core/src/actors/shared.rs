@@ -7,11 +7,13 @@ use actix::Addr;
 use dashmap::DashMap;
 use tokio::sync::{broadcast, mpsc, watch};
 
-use super::Parts;
+use super::provider::{Link, Providers};
 use super::pulse::Pulse;
+use super::{Parts, ReloadRequest};
 use crate::cluster::Cluster;
 use crate::leader::Leadership;
-use crate::report::{Happened, Metrics, Reporter};
+use crate::permissions::Missing;
+use crate::report::{self, Happened, Metrics, Reporter};
 use crate::{Account, Clock, Error, Event, Happening, Plan, Settings};
 
 const EVENT_BACKLOG: usize = 1024;
@@ -25,9 +27,22 @@ pub enum Command {
     Fail(Error),
 }
 
+/// All that a reload replaces.
+pub struct InEffect {
+    pub settings: Arc<Settings>,
+    pub providers: Providers,
+    /// The permissions that these settings would use, and that can be done without.
+    pub missing: Vec<Missing>,
+}
+
+/// The ends at which the supervisor listens.
+pub struct Inboxes {
+    pub commands: mpsc::UnboundedReceiver<Command>,
+    pub reloads: mpsc::UnboundedReceiver<ReloadRequest>,
+}
+
 pub struct Shared {
     pub cluster: Arc<dyn Cluster>,
-    pub settings: Arc<Settings>,
     pub clock: Clock,
     pub metrics: Arc<Metrics>,
     /// Each provider's fleet, by its name, once its groups are known.
@@ -41,7 +56,10 @@ pub struct Shared {
     /// Set once this replica is in charge.
     pub reporter: OnceLock<Addr<Reporter>>,
     pub leadership: Leadership,
+    in_effect: watch::Sender<Arc<InEffect>>,
     commands: mpsc::UnboundedSender<Command>,
+    reloads: mpsc::UnboundedSender<ReloadRequest>,
+    follows_fleets: AtomicBool,
     paused_by_host: AtomicBool,
     paused_by_annotation: AtomicBool,
     winding_down: AtomicBool,
@@ -49,13 +67,15 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(parts: &Parts, clock: Clock, leadership: Leadership) -> (Arc<Self>, mpsc::UnboundedReceiver<Command>) {
-        let (commands, inbox) = mpsc::unbounded_channel();
+    pub fn new(parts: &Parts, clock: Clock, leadership: Leadership) -> (Arc<Self>, Inboxes) {
+        let (commands, command_inbox) = mpsc::unbounded_channel();
+        let (reloads, reload_inbox) = mpsc::unbounded_channel();
+        let in_effect =
+            InEffect { settings: parts.settings.clone(), providers: Providers::default(), missing: Vec::new() };
         let shared = Self {
             cluster: parts.cluster.clone(),
-            settings: parts.settings.clone(),
             clock,
-            metrics: Arc::new(Metrics::new(&parts.settings, &parts.providers)),
+            metrics: Arc::new(Metrics::new(&parts.settings, &[])),
             accounts: DashMap::new(),
             limits: DashMap::new(),
             plans: watch::Sender::new(None),
@@ -64,13 +84,49 @@ impl Shared {
             pulse: Pulse::default(),
             reporter: OnceLock::new(),
             leadership,
+            in_effect: watch::Sender::new(Arc::new(in_effect)),
             commands,
+            reloads,
+            follows_fleets: false.into(),
             paused_by_host: false.into(),
             paused_by_annotation: false.into(),
             winding_down: false.into(),
             stopped: false.into(),
         };
-        (Arc::new(shared), inbox)
+        (Arc::new(shared), Inboxes { commands: command_inbox, reloads: reload_inbox })
+    }
+
+    pub fn in_effect(&self) -> Arc<InEffect> {
+        self.in_effect.borrow().clone()
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.in_effect.borrow().settings.clone()
+    }
+
+    pub fn providers(&self) -> Providers {
+        self.in_effect.borrow().providers.clone()
+    }
+
+    /// Only on the orchestrator's thread, which relies on seeing no change between two of its own steps.
+    pub fn put_in_effect(&self, in_effect: InEffect) {
+        self.metrics.reconfigure(&in_effect.settings, &in_effect.providers.by_name());
+        self.in_effect.send_replace(Arc::new(in_effect));
+    }
+
+    /// A request that nobody is left to answer is dropped, and its reply with it.
+    pub fn request_reload(&self, request: ReloadRequest) {
+        let _ = self.reloads.send(request);
+    }
+
+    /// Has the providers list their instances from now on. A standby does not, to spare their request budgets.
+    pub fn follow_fleets(&self) {
+        self.follows_fleets.store(true, Ordering::SeqCst);
+        self.providers().0.iter().for_each(Link::follow_fleet);
+    }
+
+    pub fn follows_fleets(&self) -> bool {
+        self.follows_fleets.load(Ordering::SeqCst)
     }
 
     pub fn command(&self, command: Command) {
@@ -83,8 +139,9 @@ impl Shared {
         if self.events.receiver_count() > 0 {
             let _ = self.events.send(event.clone());
         }
-        if let Some(reporter) = self.reporter.get() {
-            reporter.do_send(Happened(event));
+        match self.reporter.get() {
+            Some(reporter) => reporter.do_send(Happened(event)),
+            None => report::on_standby(&self.metrics, &event.what),
         }
     }
 
@@ -102,7 +159,7 @@ impl Shared {
 
     /// Checked before every write, even one that only undoes.
     pub fn may_write(&self) -> bool {
-        self.is_leading() && !self.settings.dry_run
+        self.is_leading() && !self.settings().dry_run
     }
 
     /// Checked before every step that buys, evicts or deletes.

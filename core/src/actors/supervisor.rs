@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::orchestrator::{Orchestrator, Replan, Stop, WindDown};
 use super::provider::Providers;
 use super::pulse::Beat;
-use super::shared::Vital;
-use super::{Command, Parts, Shared, Threads};
+use super::shared::{Inboxes, Vital};
+use super::{Command, InEffect, Parts, ReloadRequest, Shared, Threads, reloading};
 use crate::leader::{Elector, Leadership};
 use crate::permissions::{self, Missing};
 use crate::report::{self, Reporter, ReporterSetup};
@@ -25,14 +25,13 @@ const WIND_DOWN_TIME: Duration = Duration::from_secs(10);
 const READ_AGAIN: Duration = Duration::from_secs(2);
 /// How often the API server is asked at the start before that is given up. A pod may start before its network.
 const FIRST_CONTACT_ATTEMPTS: u32 = 5;
+pub const NO_PROVIDER: &str = "there is no provider, and so nothing to scale";
 
 struct Supervisor {
     parts: Parts,
     threads: Threads,
     shared: Arc<Shared>,
     commands: UnboundedReceiver<Command>,
-    providers: Providers,
-    missing: Vec<Missing>,
     orchestrator: Option<Addr<Orchestrator>>,
 }
 
@@ -44,7 +43,7 @@ enum End {
 }
 
 /// Must be called inside an actix `System`, where the autoscaler then runs.
-pub async fn start(parts: Parts, clock: Clock, threads: Threads) -> Result<Handle, Error> {
+pub async fn start(mut parts: Parts, clock: Clock, threads: Threads) -> Result<Handle, Error> {
     parts.settings.validate()?;
     check_names(&parts)?;
     let (settings, election) = (&parts.settings, &parts.settings.leader_election);
@@ -52,7 +51,7 @@ pub async fn start(parts: Parts, clock: Clock, threads: Threads) -> Result<Handl
         let lease = Key::new(&settings.namespace, &election.lease_name);
         Elector::new(parts.cluster.clone(), lease, election.clone(), parts.identity.clone(), clock)
     });
-    let (shared, commands) =
+    let (shared, Inboxes { commands, reloads }) =
         Shared::new(&parts, clock, elector.as_ref().map_or_else(Leadership::unelected, Elector::leadership));
     // A standby checks its providers too, so that bad settings show before it is needed.
     let providers = Providers::start(&parts, &shared, threads);
@@ -60,9 +59,11 @@ pub async fn start(parts: Parts, clock: Clock, threads: Threads) -> Result<Handl
         shared.stop_writing();
         providers.stop();
     })?;
-    let supervisor =
-        Supervisor { parts, threads, shared: shared.clone(), commands, providers, missing, orchestrator: None };
-    actix::spawn(supervisor.run(elector));
+    shared.put_in_effect(InEffect { settings: parts.settings.clone(), providers, missing });
+    // Kept here, a provider would outlive its replacement.
+    parts.providers.clear();
+    let supervisor = Supervisor { parts, threads, shared: shared.clone(), commands, orchestrator: None };
+    actix::spawn(supervisor.run(elector, reloads));
     Ok(Handle(shared))
 }
 
@@ -70,7 +71,7 @@ fn check_names(parts: &Parts) -> Result<(), Error> {
     let mut names = BTreeSet::new();
     match parts.providers.iter().find(|(name, _)| !names.insert(name)) {
         Some((name, _)) => Err(Error::Providers(format!("two providers are named {name}"))),
-        None if names.is_empty() => Err(Error::Providers("there is no provider, and so nothing to scale".to_owned())),
+        None if names.is_empty() => Err(Error::Providers(NO_PROVIDER.to_owned())),
         None => Ok(()),
     }
 }
@@ -86,6 +87,11 @@ async fn check_permissions(parts: &Parts) -> Result<Vec<Missing>, Error> {
         attempts += 1;
         sleep(READ_AGAIN).await;
     };
+    unless_required(missing)
+}
+
+/// The missing permissions, if all can be done without.
+pub fn unless_required(missing: Vec<Missing>) -> Result<Vec<Missing>, Error> {
     let (required, optional): (Vec<_>, Vec<_>) = missing.into_iter().partition(|missing| missing.required);
     if !required.is_empty() {
         return Err(Error::Permissions(required));
@@ -95,10 +101,15 @@ async fn check_permissions(parts: &Parts) -> Result<Vec<Missing>, Error> {
 }
 
 impl Supervisor {
-    async fn run(mut self, mut elector: Option<Elector>) {
-        let end = self.stand_by_and_lead(elector.as_mut()).await;
+    async fn run(mut self, mut elector: Option<Elector>, reloads: UnboundedReceiver<ReloadRequest>) {
+        let reloading = reloading::serve(self.shared.clone(), reloads, self.threads);
+        let end = tokio::select! {
+            biased;
+            end = self.stand_by_and_lead(elector.as_mut()) => end,
+            never = reloading => match never {},
+        };
         self.shared.stop_writing();
-        self.providers.stop();
+        self.shared.providers().stop();
         self.orchestrator.iter().for_each(|orchestrator| orchestrator.do_send(Stop));
         self.shared.reporter.get().iter().for_each(|reporter| reporter.do_send(report::Stop));
         if let (End::Shutdown, Some(elector)) = (&end, &mut elector) {
@@ -129,16 +140,16 @@ impl Supervisor {
     }
 
     async fn lead(&mut self) -> End {
-        self.providers.follow_fleets();
+        self.shared.follow_fleets();
         let memory = tokio::select! {
             biased;
             end = next_end(&mut self.commands, None) => return end,
             memory = recall(&self.shared) => memory,
         };
-        let Shared { cluster, settings, clock, leadership, metrics, .. } = &*self.shared;
+        let Shared { cluster, clock, leadership, metrics, .. } = &*self.shared;
         let reporter = Reporter::start(ReporterSetup {
             cluster: cluster.clone(),
-            settings: settings.clone(),
+            settings: self.shared.settings(),
             clock: *clock,
             leadership: leadership.clone(),
             metrics: metrics.clone(),
@@ -146,8 +157,7 @@ impl Supervisor {
         let reporter = self.shared.reporter.get_or_init(|| reporter);
         self.shared.tell(Happening::Leading);
         let vital = Vital(self.shared.clone(), "the orchestrator");
-        let orchestrator =
-            Orchestrator::start(vital, &self.parts, self.providers.clone(), memory, &self.missing, self.threads);
+        let orchestrator = Orchestrator::start(vital, &self.parts, memory, self.threads);
         let orchestrator = self.orchestrator.insert(orchestrator);
 
         let end = next_end(&mut self.commands, Some(orchestrator)).await;
@@ -185,7 +195,7 @@ async fn next_end(commands: &mut UnboundedReceiver<Command>, orchestrator: Optio
 async fn recall(shared: &Shared) -> Memory {
     let began = Instant::now();
     loop {
-        match observe::read_status(&*shared.cluster, &shared.settings).await {
+        match observe::read_status(&*shared.cluster, &shared.settings()).await {
             Ok(status) => {
                 shared.pause_by_annotation(observe::is_paused(status.as_ref()));
                 let mut memory = observe::memory_in(status.as_ref(), shared.clock.now());

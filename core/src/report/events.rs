@@ -26,6 +26,8 @@ enum About<'a> {
     Pod(&'a PodRef),
     Node(&'a str),
     Status,
+    /// The status ConfigMap too, even where it is not written: a refusal must show somewhere.
+    Settings,
     Priorities,
 }
 
@@ -126,7 +128,7 @@ impl Events {
             About::Pod(pod) => ("Pod", pod.key.clone(), pod.uid.as_str()),
             About::Node(name) => ("Node", Key::global(name), ""),
             About::Status if !settings.reporting.write_status => return false,
-            About::Status => config_map(&settings.reporting.status_name),
+            About::Status | About::Settings => config_map(&settings.reporting.status_name),
             About::Priorities => config_map(PRIORITY_CONFIG_MAP),
         };
         let throttle = match (settings.reporting.duplicate_events, draft.lane) {
@@ -182,7 +184,7 @@ fn remarkable_hold(fate: &Fate) -> Option<&Keep> {
 
 /// The objects that get an event about a happening, each with its reason.
 fn subjects(what: &Happening) -> Vec<(About<'_>, &'static str)> {
-    use About::{Node, Pod, Status};
+    use About::{Node, Pod, Settings, Status};
     match what {
         Happening::Leading | Happening::Launched { .. } | Happening::LaunchFailed { sent: false, .. } => vec![],
         Happening::Ordering { .. } => vec![(Status, "ScaledUpGroup")],
@@ -203,6 +205,10 @@ fn subjects(what: &Happening) -> Vec<(About<'_>, &'static str)> {
         },
         Happening::TaintCleared { node, .. } => vec![(Node(node), "ClusterAutoscalerCleanup")],
         Happening::Noticed { notice } => vec![notice_subject(notice.kind)],
+        Happening::Reloaded { reloaded } if reloaded.needs_restart.is_empty() => vec![(Settings, "SettingsReloaded")],
+        Happening::Reloaded { .. } => vec![(Settings, "SettingsNeedRestart")],
+        Happening::ReloadRefused { .. } => vec![(Settings, "SettingsRefused")],
+        Happening::ReloadDelayed { .. } => vec![(Settings, "SettingsDelayed")],
     }
 }
 

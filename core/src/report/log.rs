@@ -42,6 +42,9 @@ fn fields(what: &Happening) -> (&'static str, Option<&str>, Option<&str>) {
         Happening::CleanedUp { cleanup, .. } => ("cleaned_up", Some(&cleanup.instance.group), None),
         Happening::TaintCleared { node, .. } => ("taint_cleared", None, Some(node)),
         Happening::Noticed { .. } => ("noticed", None, None),
+        Happening::Reloaded { .. } => ("reloaded", None, None),
+        Happening::ReloadRefused { .. } => ("reload_refused", None, None),
+        Happening::ReloadDelayed { .. } => ("reload_delayed", None, None),
     };
     (event, group.map(String::as_str), node.map(String::as_str))
 }

@@ -1,11 +1,12 @@
 //! Prometheus metrics: Cluster Autoscaler's names, our own and the providers'.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tidewater_provider::{ErrorKind, Provider, ProviderError};
@@ -19,6 +20,8 @@ use crate::{Happening, InstanceRef, Plan, Settings};
 /// All that `/metrics` serves.
 pub struct Metrics {
     registry: Registry,
+    /// The providers' own, which come and go with them.
+    providers: Mutex<Registry>,
     gauges: Arc<Gauges>,
     scaled_up: Counter,
     scaled_down: Counters<1>,
@@ -30,6 +33,9 @@ pub struct Metrics {
     stock_outs: Counters<2>,
     aborted: Counters<1>,
     failed_writes: Counters<1>,
+    reloads: Counters<1>,
+    settings_stale: Gauge,
+    settings_awaiting_restart: Gauge,
     planning: Histogram,
     reaction: Histogram,
 }
@@ -39,9 +45,6 @@ impl Metrics {
     pub fn new(settings: &Settings, providers: &[(String, Arc<dyn Provider>)]) -> Self {
         let (mut registry, gauges) = (Registry::default(), Arc::new(Gauges::new(settings)));
         registry.register_collector(Box::new(gauges.clone()));
-        for (name, provider) in providers {
-            provider.register_metrics(registry.sub_registry_with_label(("provider".into(), name.clone().into())));
-        }
         let mut book = Book(&mut registry);
         let timings = Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 15)));
         let planning = timings.get_or_create_owned(&[("function", "main")]);
@@ -69,6 +72,19 @@ impl Metrics {
             failed_writes: book
                 .counters("tidewater_failed_reports", "Failed writes of events and status", ["kind"])
                 .starting(&["event", "status"]),
+            reloads: book
+                .counters("tidewater_settings_reloads", "Times that new settings were read", ["result"])
+                .starting(&["applied", "refused", "delayed"]),
+            settings_stale: book.add(
+                "tidewater_settings_stale",
+                "Whether the latest settings were refused or still wait, so that older ones hold",
+                Gauge::default(),
+            ),
+            settings_awaiting_restart: book.add(
+                "tidewater_settings_awaiting_restart",
+                "Changed settings that only a restart applies",
+                Gauge::default(),
+            ),
             reaction: book.add(
                 "tidewater_reaction_seconds",
                 "A pod's age when a node is bought for it",
@@ -77,14 +93,23 @@ impl Metrics {
             planning,
             gauges,
             registry,
+            providers: Mutex::new(registry_of(providers)),
         }
+    }
+
+    /// Follows a reload.
+    pub(crate) fn reconfigure(&self, settings: &Settings, providers: &[(String, Arc<dyn Provider>)]) {
+        self.gauges.reconfigure(settings);
+        *self.providers.lock().unwrap_or_else(PoisonError::into_inner) = registry_of(providers);
     }
 
     /// OpenMetrics text, which is also valid in Prometheus' classic format.
     pub fn encode(&self) -> String {
         let mut text = String::new();
-        if prometheus_client::encoding::text::encode_registry(&mut text, &self.registry).is_err() {
-            tracing::warn!("a provider's metrics cannot be encoded");
+        for registry in [&self.registry, &self.providers.lock().unwrap_or_else(PoisonError::into_inner)] {
+            if prometheus_client::encoding::text::encode_registry(&mut text, registry).is_err() {
+                tracing::warn!("a provider's metrics cannot be encoded");
+            }
         }
         merge_families(&text) + "# EOF\n"
     }
@@ -156,8 +181,19 @@ impl Metrics {
                 NoticeKind::ProviderUnavailable => self.errors.add(["cloudProviderError"], 1),
                 _ => {}
             },
+            Happening::Reloaded { reloaded } => {
+                self.count_reload("applied", false);
+                self.settings_awaiting_restart.set(reloaded.needs_restart.len() as i64);
+            }
+            Happening::ReloadRefused { .. } => self.count_reload("refused", true),
+            Happening::ReloadDelayed { .. } => self.count_reload("delayed", true),
             _ => {}
         }
+    }
+
+    fn count_reload(&self, result: &str, leaves_stale: bool) {
+        self.reloads.add([result], 1);
+        self.settings_stale.set(leaves_stale.into());
     }
 
     fn cleaned_up(&self, cleanup: &Cleanup) {
@@ -175,6 +211,14 @@ impl Metrics {
             self.stock_outs.add([group, offering], 1);
         }
     }
+}
+
+fn registry_of(providers: &[(String, Arc<dyn Provider>)]) -> Registry {
+    let mut registry = Registry::default();
+    for (name, provider) in providers {
+        provider.register_metrics(registry.sub_registry_with_label(("provider".into(), name.clone().into())));
+    }
+    registry
 }
 
 fn is_stale(plan: &Plan) -> bool {

@@ -24,7 +24,7 @@ use self::log::Log;
 use self::store::Store;
 use crate::cluster::Cluster;
 use crate::leader::Leadership;
-use crate::{Clock, Event, Memory, Plan, Settings};
+use crate::{Clock, Event, Happening, Memory, Plan, Settings};
 
 /// How often the latest plan is looked at again, for events that were throttled or are about to expire.
 const REVIEW_INTERVAL: Duration = Duration::from_mins(1);
@@ -34,7 +34,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_mins(1);
 pub struct ReporterSetup {
     /// Where it writes.
     pub cluster: Arc<dyn Cluster>,
-    /// What it writes, and under which names.
+    /// What it writes, and under which names. It reads only settings that a reload cannot change.
     pub settings: Arc<Settings>,
     /// The time of day.
     pub clock: Clock,
@@ -136,6 +136,12 @@ impl Handler<Happened> for Reporter {
         self.metrics.happened(&event.what);
         self.events.happened(&event);
     }
+}
+
+/// Reports what has happened on a replica that has no reporter, and may write nothing to the cluster.
+pub(crate) fn on_standby(metrics: &Metrics, what: &Happening) {
+    log::happened(what);
+    metrics.happened(what);
 }
 
 /// Writes the memory and the status now. It is answered when that is done, or after three seconds of trying.

@@ -24,7 +24,7 @@ impl Orchestrator {
         }
         let (last_seen, vacated) =
             (self.view.snapshot.clone(), Vacated { node: node.to_owned(), at: self.shared.clock.now() });
-        let wait = CATCHING_UP.min(self.shared.settings.health.provision_time / 2);
+        let wait = CATCHING_UP.min(self.shared.settings().health.provision_time / 2);
         context.run_later(wait, |this, context| this.judge_deleted_node(last_seen, vacated, context));
     }
 

@@ -7,6 +7,7 @@ use actix::{AsyncContext, Context};
 use tidewater_provider::{Instance, Launching};
 use tokio::time::Instant;
 
+use super::reloads::hand_over_order;
 use super::{Orchestrator, Outcome};
 use crate::actors::provider::Launch;
 use crate::actors::removal::{self, Halt, Job, Remover};
@@ -35,7 +36,7 @@ impl Orchestrator {
         context: &mut Context<Self>,
     ) -> bool {
         let plan = Arc::new(plan);
-        let is_dry = self.shared.settings.dry_run;
+        let is_dry = self.shared.settings().dry_run;
         if !is_dry && plan.halt.is_none() && self.shared.may_act().is_err() {
             return false;
         }
@@ -104,7 +105,7 @@ impl Orchestrator {
     fn place(&mut self, provider: &str, order: OpenOrder, context: &mut Context<Self>) {
         let groups = self.account(provider).groups;
         let (Some(link), Some(group)) =
-            (self.providers.named(provider).cloned(), groups.iter().find(|it| it.name == order.group))
+            (self.shared.providers().named(provider).cloned(), groups.iter().find(|it| it.name == order.group))
         else {
             return;
         };
@@ -115,14 +116,16 @@ impl Orchestrator {
             count: order.count,
             max: group.max,
             cluster: self.view.cluster_id.clone().unwrap_or_default(),
-            provision_time: group.options.provision_time.unwrap_or(self.shared.settings.health.provision_time),
+            provision_time: group.options.provision_time.unwrap_or(self.shared.settings().health.provision_time),
         };
         self.memory.group(&order.group).first_order.get_or_insert(order.placed);
         self.orders.push(order.clone());
-        self.spawn(
-            context,
-            async move { Outcome::Order { result: link.launch(launch).await, provider: link.name, order } },
-        );
+        let (shared, provision_time) = (self.shared.clone(), launch.provision_time);
+        self.spawn(context, async move {
+            let result = link.launch(launch).await;
+            hand_over_order(&shared, &link, &order.group, provision_time).await;
+            Outcome::Order { result, provider: link.name, order }
+        });
     }
 
     fn mark(&mut self, Mark { node, change }: &Mark, context: &mut Context<Self>) {
@@ -180,7 +183,7 @@ impl Orchestrator {
             return self.agenda.routine();
         }
         let (Some(provider), Some(mut instance)) =
-            (self.providers.named(&removal.instance.provider), self.instance(&removal.instance))
+            (self.shared.providers().named(&removal.instance.provider).cloned(), self.instance(&removal.instance))
         else {
             return self.agenda.routine();
         };
@@ -193,12 +196,13 @@ impl Orchestrator {
         instance.name.clone_from(&removal.node);
 
         self.shared.tell(Happening::Removing { removal: removal.clone() });
-        let (provider, orchestrator, shared) = (provider.clone(), context.address(), self.shared.clone());
+        let (orchestrator, shared) = (context.address(), self.shared.clone());
         let remover = Remover::start(Job {
             removal: removal.clone(),
             instance,
             provider,
             orchestrator,
+            settings: shared.settings(),
             shared,
             has_evicted: false.into(),
         });
@@ -207,7 +211,7 @@ impl Orchestrator {
 
     fn clean_up(&mut self, cleanup: &Cleanup, context: &mut Context<Self>) {
         let (Some(link), Some(instance)) =
-            (self.providers.named(&cleanup.instance.provider).cloned(), self.instance(&cleanup.instance))
+            (self.shared.providers().named(&cleanup.instance.provider).cloned(), self.instance(&cleanup.instance))
         else {
             return self.agenda.routine();
         };

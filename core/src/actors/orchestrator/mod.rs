@@ -8,6 +8,7 @@ mod deleted_nodes;
 mod dispatch;
 mod outcomes;
 mod questions;
+mod reloads;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,17 +32,15 @@ pub use self::outcomes::Outcome;
 pub use self::questions::{Attachments, LookAgain, PodsOn, WindDown};
 use self::view::{News, View};
 use super::planning::Planning;
-use super::provider::{Link, Providers};
+use super::provider::Link;
 use super::pulse::Beat;
 use super::removal::{Halt as HaltRemoval, Remover};
 use super::shared::Vital;
 use super::tasks::Tasks;
-use super::{Command, Parts, Shared, Threads, message};
-use crate::cluster::{Change, ConfigMap, Permission};
-use crate::names::PRIORITY_CONFIG_MAP;
-use crate::permissions::{self, Missing};
+use super::{Command, InEffect, Parts, Shared, Threads, message};
+use crate::cluster::{Change, ConfigMap};
+use crate::permissions;
 use crate::plan::{Halt, MarkChange};
-use crate::settings::ExpanderName;
 use crate::{Account, Error, Memory, OpenOrder, Situation, observe};
 
 /// How long the first plan waits for a provider, once the cluster is known. After that it goes on without.
@@ -53,15 +52,18 @@ const NODE_EDITS_AT_ONCE: usize = 8;
 
 pub struct Orchestrator {
     shared: Arc<Shared>,
-    providers: Providers,
+    /// What its timers and watches were last set up for. All else goes by what is in effect now.
+    followed: Arc<InEffect>,
     planning: Planning,
     threads: Threads,
     rng: fastrand::Rng,
     tasks: Tasks,
+    heartbeat: Option<SpawnHandle>,
 
     view: View,
     /// `None` until the ConfigMap has been looked for, if it is needed.
     priorities: Option<Option<String>>,
+    priorities_watch: Option<SpawnHandle>,
     may_delete_claims: bool,
     /// For each namespace, when we last asked whether we may delete its claims, and the answer.
     claim_namespaces: BTreeMap<String, (Instant, bool)>,
@@ -81,6 +83,8 @@ pub struct Orchestrator {
     in_planning: Option<(Instant, Vec<Outcome>)>,
     /// Until when the first plan waits for providers.
     patience_ends: Option<Instant>,
+    /// Until when plans wait for the providers that a reload has brought.
+    relisting_ends: Instant,
     doubted_since: Option<Instant>,
     wound_down: Option<oneshot::Sender<()>>,
     _vital: Vital,
@@ -104,21 +108,13 @@ impl Actor for Orchestrator {
 }
 
 impl Orchestrator {
-    pub fn start(
-        vital: Vital,
-        parts: &Parts,
-        providers: Providers,
-        memory: Memory,
-        missing: &[Missing],
-        threads: Threads,
-    ) -> Addr<Self> {
-        let (shared, settings) = (vital.0.clone(), &parts.settings);
+    pub fn start(vital: Vital, parts: &Parts, memory: Memory, threads: Threads) -> Addr<Self> {
+        let (shared, followed) = (vital.0.clone(), vital.0.in_effect());
+        let (settings, missing) = (followed.settings.clone(), &followed.missing);
         let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| permissions::may_watch(missing, *kind)).collect();
         let config_map = |name: &str| parts.cluster.watch_config_map(&Key::new(&settings.namespace, name));
         let watch = |&kind| parts.cluster.watch(kind).map(move |change| Input::Watched(kind, change)).boxed();
         let mut inputs: Vec<BoxStream<'static, Input>> = kinds.iter().map(watch).collect();
-        let needs_priorities = settings.scale_up.expanders.contains(&ExpanderName::Priority);
-        inputs.extend(needs_priorities.then(|| config_map(PRIORITY_CONFIG_MAP).map(Input::Priorities).boxed()));
         inputs.extend(
             settings
                 .reporting
@@ -128,22 +124,19 @@ impl Orchestrator {
 
         Self::create(|context| {
             context.add_stream(select_all(inputs));
-            context
-                .run_interval(HEARTBEAT.min(settings.health.max_inactivity / 2).max(AT_ONCE), |this: &mut Self, _| {
-                    this.beat()
-                });
-            Self {
+            let mut orchestrator = Self {
                 // With the time in it, a restart on a fixed seed picks new names.
                 rng: fastrand::Rng::with_seed(parts.seed ^ shared.clock.now().as_nanosecond() as u64),
+                planning: Planning::start(parts, shared.clone(), threads),
                 shared,
-                providers,
-                planning: Planning::start(parts, threads),
+                followed,
                 threads,
                 tasks: Tasks::default(),
+                heartbeat: None,
                 view: View::new(&kinds, settings.cluster_id.clone()),
-                priorities: (!needs_priorities).then_some(None),
-                may_delete_claims: !settings.dry_run
-                    && missing.iter().all(|it| it.permission != Permission::delete_claims(None)),
+                priorities: None,
+                priorities_watch: None,
+                may_delete_claims: false,
                 claim_namespaces: BTreeMap::new(),
                 memory,
                 orders: Vec::new(),
@@ -156,10 +149,13 @@ impl Orchestrator {
                 alarm: None,
                 in_planning: None,
                 patience_ends: None,
+                relisting_ends: Instant::now(),
                 doubted_since: Some(Instant::now()),
                 wound_down: None,
                 _vital: vital,
-            }
+            };
+            orchestrator.follow_settings(context);
+            orchestrator
         })
     }
 
@@ -173,7 +169,8 @@ impl Orchestrator {
         let no_plan = (!has_planned).then(|| "there is no plan yet".to_owned());
         let doubt = self.view.doubt().cloned().or(no_plan).or_else(|| self.why_no_provider_works());
         self.doubted_since = doubt.as_ref().map(|_| self.doubted_since.unwrap_or_else(Instant::now));
-        let providers = self.providers.0.iter().filter(|_| self.threads == Threads::Own).map(Link::ping);
+        let links = self.shared.providers().0;
+        let providers = links.iter().filter(|_| self.threads == Threads::Own).map(Link::ping);
         let active =
             providers.chain(self.in_planning.as_ref().map(|(since, _)| *since)).fold(Instant::now(), Instant::min);
         if doubt.is_none() && active.elapsed() < HEARTBEAT {
@@ -188,7 +185,7 @@ impl Orchestrator {
             let cause = failure.or(inventory.is_none().then(|| "it does not answer".to_owned()))?;
             Some(format!("provider {} cannot be listed: {cause}", link.name))
         };
-        Some(self.providers.0.iter().map(trouble).collect::<Option<Vec<_>>>()?.join("; "))
+        Some(self.shared.providers().0.iter().map(trouble).collect::<Option<Vec<_>>>()?.join("; "))
     }
 
     /// Sets the alarm for the agenda. One that rings too early is set again, which is cheaper than moving it.
@@ -211,13 +208,14 @@ impl Orchestrator {
 
     /// The first plan needs the whole cluster, and should know every cloud, or it may buy from the wrong one.
     fn is_ready_to_plan(&mut self) -> bool {
-        if !self.view.is_whole() || self.priorities.is_none() {
+        if !self.view.is_whole() || self.priorities.is_none() || self.waits_for_relisting() {
             return false;
         }
         let patience_ends = *self.patience_ends.get_or_insert_with(|| Instant::now() + PROVIDER_PATIENCE);
         let is_listed =
             |name: &String| self.shared.accounts.get(name).is_some_and(|account| account.inventory.is_some());
-        let waits = Instant::now() < patience_ends && !self.providers.0.iter().all(|link| is_listed(&link.name));
+        let waits =
+            Instant::now() < patience_ends && !self.shared.providers().0.iter().all(|link| is_listed(&link.name));
         if waits {
             self.agenda.within(patience_ends.saturating_duration_since(Instant::now()));
         }
@@ -225,6 +223,7 @@ impl Orchestrator {
     }
 
     fn begin_plan(&mut self, context: &mut Context<Self>) {
+        self.follow_reload(context);
         self.agenda.clear();
         if !self.is_ready_to_plan() || self.wound_down.is_some() {
             return;
@@ -233,7 +232,16 @@ impl Orchestrator {
             return self.shared.command(Command::Fail(Error::NoIdentity));
         }
         self.in_planning = Some((Instant::now(), Vec::new()));
-        let situation = self.situation();
+        let basis = self.followed.clone();
+        let unlisted: Vec<_> = basis.providers.0.iter().map(Link::awaits_listing).collect();
+        let mut situation = self.situation();
+        // What an earlier provider listed says nothing of the groups that are new.
+        situation
+            .accounts
+            .iter_mut()
+            .zip(unlisted)
+            .filter(|(_, unlisted)| *unlisted)
+            .for_each(|(account, _)| account.inventory = None);
         let claims_used = std::mem::take(&mut self.view.claims_used);
         let planned = self.planning.ask(self.view.snapshot.clone(), situation, |planner, snapshot, situation| {
             let began = std::time::Instant::now();
@@ -246,7 +254,9 @@ impl Orchestrator {
             if this.threads == Threads::Own {
                 this.agenda.effort = took;
             }
-            if !this.carry_out(plan, memory, took, context) {
+            // A reload has asked for another plan, and this one may break its limits.
+            let is_overtaken = !Arc::ptr_eq(&basis, &this.shared.in_effect());
+            if is_overtaken || !this.carry_out(plan, memory, took, context) {
                 this.view.claims_used.extend(claims_used);
             }
             for outcome in this.in_planning.take().map(|(_, outcomes)| outcomes).unwrap_or_default() {
@@ -263,7 +273,7 @@ impl Orchestrator {
             now: self.shared.clock.now(),
             seed: self.rng.u64(..),
             cluster_id: self.view.cluster_id.clone().unwrap_or_default(),
-            accounts: self.providers.0.iter().map(|link| self.account(&link.name)).collect(),
+            accounts: self.shared.providers().0.iter().map(|link| self.account(&link.name)).collect(),
             orders: self.orders.clone(),
             removing: self.removals.iter().map(|(node, (evicts, _))| (node.clone(), *evicts)).collect(),
             busy: self.cleanups.clone(),
@@ -285,8 +295,13 @@ impl Orchestrator {
 
     /// A provider's account, with the host's own limits.
     fn account(&self, name: &str) -> Account {
+        let awaits_listing = self.shared.providers().named(name).is_some_and(Link::awaits_listing);
         let published = self.shared.accounts.get(name).map(|account| account.clone());
         let mut account = published.unwrap_or_else(|| Account { name: name.to_owned(), ..Account::default() });
+        if awaits_listing {
+            // A drain then waits for the listing, where it would be given up if its instance were unknown.
+            account.failure.get_or_insert_with(|| "it has not been listed since its settings changed".to_owned());
+        }
         if !self.shared.limits.is_empty() {
             for group in Arc::make_mut(&mut account.groups) {
                 let Some((min, max)) = self.shared.limits.get(&group.name).map(|limits| *limits) else { continue };
@@ -306,7 +321,7 @@ impl Orchestrator {
             return;
         }
         let node = self.view.snapshot.node_id(name).map(|id| self.view.snapshot.node(id));
-        for link in &self.providers.0 {
+        for link in self.shared.providers().0.iter() {
             let matched = link.provider.identify(provider_id);
             let is_listed = self.account(&link.name).instances().any(|instance| match &matched {
                 NodeMatch::Instance(id) => instance.id == *id,
@@ -338,7 +353,7 @@ impl StreamHandler<Input> for Orchestrator {
             Input::Watched(kind, change) => match self.view.take(kind, change) {
                 News::None => return,
                 News::Routine => self.agenda.routine(),
-                News::Pending => self.agenda.pending_pod(&self.shared.settings.scale_up),
+                News::Pending => self.agenda.pending_pod(&self.shared.settings().scale_up),
                 News::Trust => self.agenda.within(AT_ONCE),
                 News::Node { name, provider_id, was_ready } => {
                     self.compare_with_clouds(&name, &provider_id, was_ready);
@@ -359,6 +374,7 @@ impl Handler<Replan> for Orchestrator {
     type Result = ();
 
     fn handle(&mut self, _: Replan, context: &mut Context<Self>) {
+        self.follow_reload(context);
         if self.shared.is_paused() {
             self.call_off_removals();
         }

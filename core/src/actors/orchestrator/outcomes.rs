@@ -68,7 +68,7 @@ impl Orchestrator {
                         &cleanup.instance.name,
                         error.clone(),
                         self.shared.clock.now(),
-                        &self.shared.settings,
+                        &self.shared.settings(),
                     );
                 }
                 self.shared.tell(Happening::CleanedUp { cleanup: *cleanup, error: result.err() });
@@ -119,7 +119,7 @@ impl Orchestrator {
             Err(Unfilled::Failed(error)) => (error, true),
             Err(Unfilled::Spared(error)) => (error, false),
         };
-        self.memory.launch_failed(culprit, &error, now, &self.shared.settings.scale_up.backoff);
+        self.memory.launch_failed(culprit, &error, now, &self.shared.settings().scale_up.backoff);
         self.shared.tell(Happening::LaunchFailed { group, offering, count, error, sent });
         self.agenda.within(AT_ONCE);
     }
@@ -144,7 +144,7 @@ impl Orchestrator {
                 &removal.node,
                 format!("its removal was given up: {cause}"),
                 now,
-                &self.shared.settings,
+                &self.shared.settings(),
             );
         }
         self.shared.tell(Happening::RemovalAborted { removal, cause, failed });

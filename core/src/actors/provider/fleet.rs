@@ -11,15 +11,16 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::calls::{Throttle, wait_after};
+use super::seat::{RETIRED, Seat};
 use super::unshown::{Unshown, members};
 use crate::actors::{Command, Shared};
 use crate::{Account, Error};
 
-const READ_DEADLINE: Duration = Duration::from_secs(90);
+pub const READ_DEADLINE: Duration = Duration::from_secs(90);
 /// The least time between two listings that nobody waits for, and the interval while a group has unfilled places.
 pub const QUICKEST_INTERVAL: Duration = Duration::from_secs(5);
 /// For this long, a cloud's listings may not show what it has just confirmed.
-const SETTLING_TIME: Duration = Duration::from_secs(10);
+pub const SETTLING_TIME: Duration = Duration::from_secs(10);
 
 /// Something that we did to the fleet.
 enum Edit {
@@ -29,7 +30,7 @@ enum Edit {
 
 pub struct Fleet {
     name: String,
-    pub provider: Arc<dyn Provider>,
+    pub seat: Arc<Seat>,
     pub shared: Arc<Shared>,
     pub throttle: Throttle,
     /// When the latest good listing began. Held during a listing, so that there is one at a time.
@@ -57,10 +58,10 @@ impl Edit {
 }
 
 impl Fleet {
-    pub fn new(name: String, provider: Arc<dyn Provider>, shared: Arc<Shared>) -> Self {
+    pub fn new(name: String, seat: Arc<Seat>, shared: Arc<Shared>) -> Self {
         Self {
             name,
-            provider,
+            seat,
             shared,
             throttle: Throttle::new(),
             listed: Mutex::new(None),
@@ -80,23 +81,41 @@ impl Fleet {
     /// Changes the published account, and asks for a plan if `change` says that it has.
     fn publish(&self, change: impl FnOnce(&mut Account) -> bool) {
         let new = || Account { name: self.name.clone(), ..Account::default() };
-        if change(&mut self.shared.accounts.entry(self.name.clone()).or_insert_with(new)) {
+        // The entry is held before the seat is looked at, so an account that a reload has removed does not come back.
+        let entry = self.shared.accounts.entry(self.name.clone());
+        if self.seat.provider().is_some() && change(&mut entry.or_insert_with(new)) {
             self.shared.command(Command::Replan);
         }
     }
 
-    fn publish_failure(&self, error: &ProviderError) {
+    /// The same for what a provider has said, unless it has been replaced since.
+    fn publish_from(&self, provider: &Arc<dyn Provider>, change: impl FnOnce(&mut Account) -> bool) {
+        self.publish(|account| self.seat.holds(provider) && change(account));
+    }
+
+    fn publish_failure(&self, provider: &Arc<dyn Provider>, error: &ProviderError) {
         tracing::debug!(provider = self.name, "cannot be read: {error}");
         // The first message stays, or one that names a request would be news every time.
-        self.publish(|account| account.failure.is_none() && account.failure.replace(error.to_string()).is_none());
+        self.publish_from(provider, |account| {
+            account.failure.is_none() && account.failure.replace(error.to_string()).is_none()
+        });
     }
 
     pub async fn follow_groups(self: Rc<Self>) {
-        let (mut is_first, mut failures) = (true, 0);
+        self.seat.read_with(async |provider| self.follow_groups_of(provider).await).await;
+    }
+
+    async fn follow_groups_of(&self, provider: &Arc<dyn Provider>) {
+        let interval = || provider.groups_interval().max(QUICKEST_INTERVAL);
+        let (mut is_first, mut failures) = (!self.seat.is_examined(), 0);
+        if !is_first {
+            self.has_groups.notify_one();
+            sleep(interval()).await;
+        }
         loop {
             self.throttle.turn().await;
-            let problem = match self.throttle.call(READ_DEADLINE, async || self.provider.groups().await).await {
-                Ok(groups) => self.adopt(groups).err(),
+            let problem = match self.throttle.call(READ_DEADLINE, async || provider.groups().await).await {
+                Ok(groups) => self.adopt(provider, groups).err(),
                 Err(error) => Some(error),
             };
             match problem {
@@ -106,23 +125,18 @@ impl Fleet {
                 }
                 Some(error) if is_first => {
                     failures += 1;
-                    self.publish_failure(&error);
+                    self.publish_failure(provider, &error);
                 }
                 Some(error) => tracing::warn!(
                     provider = self.name,
                     "cannot read the groups again, so they stay as they were: {error}"
                 ),
             }
-            sleep(if failures > 0 {
-                wait_after(failures)
-            } else {
-                self.provider.groups_interval().max(QUICKEST_INTERVAL)
-            })
-            .await;
+            sleep(if failures > 0 { wait_after(failures) } else { interval() }).await;
         }
     }
 
-    fn adopt(&self, groups: Vec<Group>) -> Result<(), ProviderError> {
+    fn adopt(&self, provider: &Arc<dyn Provider>, groups: Vec<Group>) -> Result<(), ProviderError> {
         let mut names = BTreeSet::new();
         for account in self.shared.accounts.iter().filter(|account| account.name != self.name) {
             names.extend(account.groups.iter().map(|group| group.name.clone()));
@@ -130,7 +144,7 @@ impl Fleet {
         if let Some(group) = groups.iter().find(|group| !names.insert(group.name.clone())) {
             return Err(ProviderError::misconfigured(format!("two groups are named {}", group.name)));
         }
-        self.publish(|account| {
+        self.publish_from(provider, |account| {
             let names = |groups: &[Group]| groups.iter().map(|group| group.name.clone()).collect::<BTreeSet<_>>();
             if names(&groups) != names(&account.groups) && account.inventory.take().is_some() {
                 // Nothing is known yet of a new group's instances, nor what those of a group that has left cost.
@@ -144,6 +158,10 @@ impl Fleet {
 
     pub async fn follow_inventory(self: Rc<Self>) {
         self.has_groups.notified().await;
+        self.seat.read_with(async |provider| self.follow_inventory_of(provider).await).await;
+    }
+
+    async fn follow_inventory_of(&self, provider: &Arc<dyn Provider>) {
         loop {
             let began = Instant::now();
             let _ = self.refresh(Duration::ZERO).await;
@@ -155,7 +173,7 @@ impl Fleet {
             });
             match self.failed_listings.get() {
                 0 => {
-                    let interval = if is_filling { Duration::ZERO } else { self.provider.inventory_interval(size) };
+                    let interval = if is_filling { Duration::ZERO } else { provider.inventory_interval(size) };
                     let _ = timeout(interval, self.is_suspect.notified()).await;
                     sleep_until(began + QUICKEST_INTERVAL).await;
                 }
@@ -170,17 +188,23 @@ impl Fleet {
 
     /// Lists the instances, unless a good listing began less than `max_age` ago.
     pub async fn refresh(&self, max_age: Duration) -> Result<(), ProviderError> {
+        let outcome = self.seat.read_with(async |provider| self.refresh_from(provider, max_age).await).await;
+        outcome.unwrap_or_else(|| Err(ProviderError::misconfigured(RETIRED)))
+    }
+
+    async fn refresh_from(&self, provider: &Arc<dyn Provider>, max_age: Duration) -> Result<(), ProviderError> {
         let asked = Instant::now();
         let mut listed = self.listed.lock().await;
-        if self.failed_listings.get() == 0 && listed.is_some_and(|listed| listed + max_age > asked) {
+        let is_sound = self.failed_listings.get() == 0 && !self.seat.awaits_listing();
+        if is_sound && listed.is_some_and(|listed| listed + max_age > asked) {
             return Ok(());
         }
         self.throttle.turn().await;
         let began = Instant::now();
         let mut inventory =
-            self.throttle.call(READ_DEADLINE, async || self.provider.inventory().await).await.inspect_err(|error| {
+            self.throttle.call(READ_DEADLINE, async || provider.inventory().await).await.inspect_err(|error| {
                 self.failed_listings.set(self.failed_listings.get().saturating_add(1));
-                self.publish_failure(error);
+                self.publish_failure(provider, error);
                 self.refresh_soon();
             })?;
         let mut edits = self.edits.borrow_mut();
@@ -192,10 +216,10 @@ impl Fleet {
             // What the listing lacks may be late, or deleted already. A later one tells which.
             self.refresh_soon();
         }
-        self.publish(|account| {
+        self.publish_from(provider, |account| {
             let is_news = account.failure.take().is_some() || account.inventory.as_deref() != Some(&inventory);
             account.inventory = Some(Arc::new(inventory));
-            is_news
+            self.seat.note_listing() || is_news
         });
         *listed = Some(began);
         self.failed_listings.set(0);

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::wait_after;
 use super::fleet::{Fleet, QUICKEST_INTERVAL};
+use crate::settings::Limits;
 
 /// A launch may last as long as its server takes to start, so many must be under way together.
 const LAUNCHES_AT_ONCE: usize = 64;
@@ -41,7 +42,7 @@ pub enum Unfilled {
     Failed(ProviderError),
     /// It was not sent, since another had just failed in a way that it would have too.
     Spared(ProviderError),
-    /// It was dropped, since the autoscaler may no longer act.
+    /// It was dropped, since the autoscaler may no longer act, or a reload has changed what it was decided on.
     Withdrawn,
 }
 
@@ -75,6 +76,13 @@ struct Baseline {
     leaving: Vec<String>,
     /// How many others it had.
     staying: u32,
+}
+
+/// When an order was placed, and within which limits.
+struct Terms {
+    placed: Instant,
+    max: Option<u32>,
+    limits: Limits,
 }
 
 struct Refusal {
@@ -113,8 +121,19 @@ impl Clerk {
         Some(lock.lock_owned().await)
     }
 
+    fn terms_of(&self, group: &str) -> Terms {
+        let max = self.fleet.read(|account| account.groups.iter().find(|it| it.name == group).map(|it| it.max));
+        Terms { placed: Instant::now(), max, limits: self.fleet.shared.settings().limits.clone() }
+    }
+
+    /// Whether an order that has waited for its turn may no longer be within the limits.
+    fn has_lapsed(&self, order: &Order, terms: &Terms) -> bool {
+        let now = self.terms_of(&order.group);
+        now.max.is_none() || now.max < terms.max || now.limits != terms.limits
+    }
+
     pub async fn launch(&self, launch: Launch) -> Result<(), Unfilled> {
-        let placed = Instant::now();
+        let terms = self.terms_of(&launch.group);
         let sized = self.claim_group(&launch.group, Turn::Resize).await;
         let _counter = self.counters.acquire().await;
         let (amount, baseline) = match sized {
@@ -123,7 +142,7 @@ impl Clerk {
         };
         let order = Order { group: launch.group, offering: launch.offering, amount, cluster: launch.cluster };
         let mut placing = pin!(async {
-            let outcome = self.place(&order, &baseline, placed, launch.provision_time).await;
+            let outcome = self.place(&order, &baseline, &terms, launch.provision_time).await;
             self.note(&order, &outcome);
             outcome
         });
@@ -191,23 +210,28 @@ impl Clerk {
         &self,
         order: &Order,
         baseline: &Baseline,
-        placed: Instant,
+        terms: &Terms,
         provision_time: Duration,
     ) -> Result<(), Unfilled> {
-        let Fleet { throttle, provider, shared, .. } = &*self.fleet;
-        let deadline = provision_time.max(Duration::from_mins(5));
+        let Fleet { throttle, seat, shared, .. } = &*self.fleet;
+        let (placed, deadline) = (terms.placed, provision_time.max(Duration::from_mins(5)));
         // By the time of a repeat, those that were leaving may have left, and the same size would replace them.
         let repeat = match order.amount {
             Amount::UpTo(size) => Order { amount: Amount::UpTo(size - baseline.leaving.len() as u32), ..order.clone() },
             Amount::Named(_) => order.clone(),
         };
-        let (mut next, mut doubts) = (order, 0);
+        let (mut next, mut doubts, mut addressee) = (order, 0, None);
         loop {
             throttle.turn().await;
             shared.may_act().map_err(|_| Unfilled::Withdrawn)?;
             if let Some(error) = self.refusal_since(placed, order).filter(|_| doubts == 0) {
                 return Err(Unfilled::Spared(error));
             }
+            // Only the provider that made an attempt knows what it left undone, so a repeat goes to that one.
+            if doubts == 0 {
+                addressee = seat.provider().filter(|_| !self.has_lapsed(order, terms));
+            }
+            let provider = addressee.as_ref().ok_or(Unfilled::Withdrawn)?;
             let attempt = std::mem::replace(&mut next, &repeat);
             let error = match throttle.call(deadline, async || provider.launch(attempt).await).await {
                 // It may be a repeat, whose first attempt added them, or the cloud may not show them yet.
@@ -274,10 +298,10 @@ impl Clerk {
         }
     }
 
-    /// Returns once a new listing has succeeded.
+    /// Returns once a new listing has succeeded, or there is no provider left to ask.
     pub async fn await_listing(&self) {
         let mut failures = 0;
-        while self.fleet.refresh(Duration::ZERO).await.is_err() {
+        while self.fleet.refresh(Duration::ZERO).await.is_err() && self.fleet.seat.provider().is_some() {
             failures += 1;
             sleep(wait_after(failures)).await;
         }

@@ -3,13 +3,14 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tidewater_provider::{ErrorKind, Instance, InstanceState, ProviderError};
+use tidewater_provider::{ErrorKind, Instance, InstanceState, Provider, ProviderError};
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::calls::wait_after;
 use super::fleet::Fleet;
 use super::orders::{Clerk, REPEATS, Turn};
+use super::seat::RETIRED;
 
 /// For one call, and for all those that are refused unheard.
 const DEADLINE: Duration = Duration::from_mins(5);
@@ -40,16 +41,19 @@ impl Clerk {
     }
 
     async fn repeat_until_known(&self, instance: &Instance, guard: Guard) -> Result<(), String> {
-        let Fleet { throttle, shared, .. } = &*self.fleet;
-        let (began, mut doubts) = (Instant::now(), 0);
+        let Fleet { throttle, seat, shared, .. } = &*self.fleet;
+        let (began, mut doubts, mut addressee) = (Instant::now(), 0, None);
         loop {
             let terminating = self.claim_group(&instance.group, Turn::Terminate).await;
             let mut resizing = self.claim_group(&instance.group, Turn::Resize).await;
             throttle.turn().await;
             let still_wanted = if doubts > 0 || began.elapsed() > PROMPT { guard.ask().await } else { Ok(()) };
-            let (cause, is_final) = match still_wanted.and_then(|()| Ok(shared.may_act()?)) {
+            // Only the provider that made an attempt knows what it left undone, so a repeat goes to that one.
+            addressee = seat.provider().map(|latest| addressee.filter(|_| doubts > 0).unwrap_or(latest));
+            let allowed = still_wanted.and_then(|()| Ok(shared.may_act()?));
+            let (cause, is_final) = match allowed.and_then(|()| Ok(addressee.as_deref().ok_or(RETIRED)?)) {
                 Err(cause) => (cause, true),
-                Ok(()) => match self.send(instance, &mut resizing).await {
+                Ok(provider) => match self.send(provider, instance, &mut resizing).await {
                     Ok(()) => return Ok(()),
                     Err(error) if error.kind == ErrorKind::RateLimited && began.elapsed() < DEADLINE => {
                         if doubts == 0 {
@@ -77,8 +81,13 @@ impl Clerk {
     }
 
     /// Makes one call, and lets the group's launches pass if it is slow.
-    async fn send(&self, instance: &Instance, resizing: &mut Option<OwnedMutexGuard<()>>) -> Result<(), ProviderError> {
-        let Fleet { throttle, provider, .. } = &*self.fleet;
+    async fn send(
+        &self,
+        provider: &dyn Provider,
+        instance: &Instance,
+        resizing: &mut Option<OwnedMutexGuard<()>>,
+    ) -> Result<(), ProviderError> {
+        let throttle = &self.fleet.throttle;
         self.leaving.borrow_mut().insert(instance.id.clone());
         let mut call = pin!(throttle.call(DEADLINE, async || provider.terminate(instance).await));
         // What was never made is withdrawn by setting a size. Set after a launch, it would have the cloud pick victims.
@@ -93,6 +102,6 @@ impl Clerk {
 
     async fn turns_out_gone(&self, instance: &Instance) -> bool {
         self.await_listing().await;
-        !self.fleet.members_of(&instance.group).contains(&instance.id)
+        self.fleet.seat.provider().is_some() && !self.fleet.members_of(&instance.group).contains(&instance.id)
     }
 }
