@@ -14,7 +14,7 @@ use tidewater_files::Capture;
 use tidewater_provider::Provider;
 
 use crate::commands::CommandLine;
-use crate::configuration::{Configuration, Log, Sources};
+use crate::configuration::{Configuration, Loader, Log};
 use crate::flags::Flags;
 use crate::logging::{self, OneLine};
 use crate::providers::Registry;
@@ -55,7 +55,8 @@ impl App {
     /// Its settings `S` come from a `[providers.NAME]` section of the settings file. With `--cloud-provider=NAME` they
     /// come from the `--cloud-config` file, and the values of any `--nodes` flags are added as the list `nodes`.
     /// `tidewater config` prints them, so mark secrets `#[serde(skip_serializing)]`. `connect` is called inside a tokio
-    /// runtime. What the crate that defines `P` logs through `tracing` appears in the program's log.
+    /// runtime: at the start, whenever those settings change, and on SIGHUP. What the crate that defines `P` logs
+    /// through `tracing` appears in the program's log.
     #[must_use]
     pub fn provider<S, P, E>(mut self, name: &str, connect: impl Fn(S) -> Result<P, E> + Send + Sync + 'static) -> Self
     where
@@ -83,7 +84,7 @@ impl App {
     pub fn run_with(self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
         crate::tls::install();
         let (error, code) = match read_arguments(arguments) {
-            Ok(CommandLine { command, flags }) => match command.run(&Context { app: self, flags }) {
+            Ok(CommandLine { command, flags }) => match command.run(&Context::new(self, flags)) {
                 Ok(()) => return ExitCode::SUCCESS,
                 Err(error) => (error, ExitCode::FAILURE),
             },
@@ -111,11 +112,23 @@ fn read_arguments(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> a
 
 /// What a command is given besides its own arguments.
 pub(crate) struct Context {
-    app: App,
-    flags: Flags,
+    loader: Loader,
+    expander: Option<Arc<dyn Expander>>,
 }
 
 impl Context {
+    fn new(App { providers, expander }: App, flags: Flags) -> Self {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let loader = Loader { flags: Arc::new(flags), variables: variables.collect(), registry: Arc::new(providers) };
+        Self { loader, expander }
+    }
+
+    /// What reads the settings again.
+    pub fn loader(&self) -> &Loader {
+        &self.loader
+    }
+
     /// Reads the flags, the environment and the settings file, and starts logging warnings.
     pub fn load(&self) -> anyhow::Result<Configuration> {
         self.load_with(None, logging::Detail::Warnings)
@@ -139,29 +152,25 @@ impl Context {
         base: Option<&Settings>,
         detail: logging::Detail,
     ) -> anyhow::Result<(Configuration, Vec<String>)> {
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let sources = Sources { flags: &self.flags, variables: variables.collect(), base };
-        let start_logging = |log: &Log| logging::start(log, detail, self.app.providers.crates());
-        Configuration::load(&sources, &self.app.providers, start_logging)
+        self.loader.load(base, |log: &Log| logging::start(log, detail, self.loader.registry.crates()))
     }
 
     /// Reads one settings file, whatever the flags and the environment say. It logs nothing.
     pub fn load_file(&self, path: &Path) -> anyhow::Result<Configuration> {
-        Configuration::from_file(path, &self.app.providers)
+        Configuration::from_file(path, &self.loader.registry)
     }
 
     /// The program's own expander, which every plan should use.
     pub fn expander(&self) -> Option<&Arc<dyn Expander>> {
-        self.app.expander.as_ref()
+        self.expander.as_ref()
     }
 
     pub(crate) fn plan(&self, capture: Capture) -> Plan {
-        capture.plan(self.app.expander.as_deref())
+        capture.plan(self.expander.as_deref())
     }
 
     /// The settings flags that were given.
     pub fn flags(&self) -> &Flags {
-        &self.flags
+        &self.loader.flags
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 use std::io::{IsTerminal, stderr};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracing::Level;
@@ -14,6 +15,7 @@ use tracing_subscriber::prelude::*;
 use crate::configuration::{Log, LogFormat};
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
+static SET_VERBOSITY: OnceLock<Box<dyn Fn(u32) + Send + Sync>> = OnceLock::new();
 
 /// What is logged at ordinary verbosity.
 #[derive(Clone, Copy)]
@@ -28,14 +30,9 @@ pub enum Detail {
 ///
 /// Dependencies are silent at every verbosity, because they log request and response bodies, some even in warnings.
 pub fn start<'a>(log: &Log, detail: Detail, other_crates: impl Iterator<Item = &'a str>) {
-    // Installers pass --v=4 and expect an ordinary log.
-    let level = match (log.verbosity, detail) {
-        (7.., _) => Level::TRACE,
-        (5.., _) => Level::DEBUG,
-        (_, Detail::Decisions) => Level::INFO,
-        (_, Detail::Warnings) => Level::WARN,
-    };
-    let filter = Targets::new().with_target("tidewater", level).with_targets(other_crates.map(|name| (name, level)));
+    let crates: Vec<_> = other_crates.chain(["tidewater"]).map(str::to_owned).collect();
+    let targets = move |verbosity| Targets::from_iter(crates.iter().map(|name| (name, level(verbosity, detail))));
+    let (filter, switch) = tracing_subscriber::reload::Layer::new(targets(log.verbosity));
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr).log_internal_errors(false).with_ansi(colour);
     let lines = match (log.format, detail) {
@@ -47,6 +44,22 @@ pub fn start<'a>(log: &Log, detail: Detail, other_crates: impl Iterator<Item = &
     };
     if tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(filter)).is_ok() {
         IS_JSON.store(log.format == LogFormat::Json, Ordering::Relaxed);
+        SET_VERBOSITY.get_or_init(|| Box::new(move |verbosity| drop(switch.reload(targets(verbosity)))));
+    }
+}
+
+/// Changes how much is logged, if the logger is ours.
+pub fn set_verbosity(verbosity: u32) {
+    SET_VERBOSITY.get().iter().for_each(|set| set(verbosity));
+}
+
+/// Installers pass --v=4 and expect an ordinary log.
+fn level(verbosity: u32, detail: Detail) -> Level {
+    match (verbosity, detail) {
+        (7.., _) => Level::TRACE,
+        (5.., _) => Level::DEBUG,
+        (_, Detail::Decisions) => Level::INFO,
+        (_, Detail::Warnings) => Level::WARN,
     }
 }
 

@@ -1,6 +1,6 @@
 //! `tidewater` with no command: scales the cluster until it is told to stop.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
@@ -13,7 +13,8 @@ use tidewater_core::{Builder, Handle};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::configuration::{Address, Configuration};
+use crate::configuration::watched::Watched;
+use crate::configuration::{self, Address, Configuration, Rereader};
 use crate::logging::Detail;
 use crate::{Context, http};
 
@@ -21,19 +22,23 @@ use crate::{Context, http};
 const DASHBOARD: (&str, u16) = ("127.0.0.1", 8087);
 
 pub fn run(context: &Context) -> anyhow::Result<()> {
+    // Seen before they are read, the files cannot change unnoticed in between.
+    let mut watched = Watched::default();
+    watched.add(context.loader().files());
     let configuration = context.load_with(None, Detail::Decisions)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), dry_run = configuration.settings.dry_run, "Tidewater starts");
     let inert = context.flags().inert();
     if !inert.is_empty() {
         tracing::info!("accepted without effect (`tidewater flags` says why): {}", inert.join(" "));
     }
-    crate::block_on(scale(&configuration, context))
+    crate::block_on(scale(&configuration, watched, context))
 }
 
-async fn scale(configuration: &Configuration, context: &Context) -> anyhow::Result<()> {
+async fn scale(configuration: &Configuration, watched: Watched, context: &Context) -> anyhow::Result<()> {
     let mut signals = StopSignals::listen().context("cannot listen for signals")?;
-    survive_hangups().context("cannot listen for signals")?;
-    let builder = builder(configuration, context).await?;
+    let hangups = hangups().context("cannot listen for signals")?;
+    let rereader = Rereader::start(context.loader().clone(), watched, configuration)?;
+    let builder = builder(configuration, &rereader, context).await?;
     let probes = Arc::new(Probes::new(configuration.settings.health.max_startup_time));
     if let Some(listener) = listen(&configuration.process.address).await.context("--address")? {
         http::serve(listener, probes.clone().router());
@@ -45,6 +50,7 @@ async fn scale(configuration: &Configuration, context: &Context) -> anyhow::Resu
         () = signals.next() => return Ok(()),
     };
     probes.handle.get_or_init(|| handle.clone());
+    configuration::follow(rereader, handle.clone(), hangups).context("cannot follow the settings' files")?;
     if let Some(listener) = dashboard {
         tracing::info!("the dashboard is at http://{}", listener.local_addr()?);
         tokio::spawn(crate::dashboard::serve(listener, &handle));
@@ -60,10 +66,9 @@ async fn scale(configuration: &Configuration, context: &Context) -> anyhow::Resu
     }
 }
 
-async fn builder(configuration: &Configuration, context: &Context) -> anyhow::Result<Builder> {
-    let providers = configuration.connect_providers().await?;
+async fn builder(configuration: &Configuration, rereader: &Rereader, context: &Context) -> anyhow::Result<Builder> {
     let mut builder = Builder::with_cluster(configuration.cluster().await?, configuration.settings.clone());
-    for (name, provider) in providers {
+    for (name, provider) in rereader.providers(&configuration.providers) {
         builder = builder.shared_provider(name, provider);
     }
     if let Some(expander) = context.expander() {
@@ -89,15 +94,17 @@ async fn dashboard_listener(address: Option<&Address>) -> anyhow::Result<Option<
     Ok(listener.ok())
 }
 
-/// Config reloaders send SIGHUP. Left to its default, it would end the process with its Lease held.
-fn survive_hangups() -> std::io::Result<()> {
-    let mut hangups = signal(SignalKind::hangup())?;
+/// Each SIGHUP, which asks for a reload. Left to its default, it would end the process with its Lease held.
+fn hangups() -> std::io::Result<mpsc::Receiver<()>> {
+    let (mut hangups, (requests, inbox)) = (signal(SignalKind::hangup())?, mpsc::sync_channel(1));
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            tracing::warn!("SIGHUP changes nothing: settings are read at the start, so restart to apply new ones");
+            tracing::info!("SIGHUP: reading the settings again");
+            // One that is waiting already stands for this one too.
+            let _ = requests.try_send(());
         }
     });
-    Ok(())
+    Ok(inbox)
 }
 
 /// SIGTERM, from kubelet, and SIGINT, from a terminal.

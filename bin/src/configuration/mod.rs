@@ -1,19 +1,24 @@
 //! Everything that the program is told: flags over environment variables over the settings file.
 
 pub(crate) mod file;
+mod follower;
 mod layers;
 mod process;
+mod rereader;
 #[cfg(test)]
 mod tests;
+pub(crate) mod watched;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+pub(crate) use follower::follow;
 use layers::Layers;
 pub(crate) use layers::Origins;
 pub use process::{Address, Kubernetes, Log, LogFormat, Process};
+pub(crate) use rereader::Rereader;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tidewater_core::Settings;
@@ -45,6 +50,35 @@ pub(crate) struct Sources<'a> {
     pub variables: BTreeMap<String, String>,
     /// Stands in for the defaults.
     pub base: Option<&'a Settings>,
+}
+
+/// The program's own sources, which it can read at any time and on any thread.
+#[derive(Clone)]
+pub(crate) struct Loader {
+    pub flags: Arc<Flags>,
+    pub variables: BTreeMap<String, String>,
+    pub registry: Arc<Registry>,
+}
+
+impl Loader {
+    /// See [`Configuration::load`].
+    pub fn load(
+        &self,
+        base: Option<&Settings>,
+        start_logging: impl FnOnce(&Log),
+    ) -> anyhow::Result<(Configuration, Vec<String>)> {
+        Configuration::load(&self.sources(base), &self.registry, start_logging)
+    }
+
+    /// The files that loading reads. Making the providers reads others.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let sources = self.sources(None);
+        sources.settings_file().map(PathBuf::from).into_iter().chain(self.registry.launch_files(&sources)).collect()
+    }
+
+    fn sources<'a>(&'a self, base: Option<&'a Settings>) -> Sources<'a> {
+        Sources { flags: &self.flags, variables: self.variables.clone(), base }
+    }
 }
 
 impl Configuration {
@@ -116,9 +150,13 @@ impl Sources<'_> {
         self.variables.get(name).cloned()
     }
 
-    fn file_layer(&self) -> anyhow::Result<Layers> {
+    fn settings_file(&self) -> Option<String> {
         let from_variable = self.variable("TIDEWATER_CONFIG").filter(|path| !path.is_empty());
-        let path = self.flags.text("config").map(str::to_owned).or(from_variable);
+        self.flags.text("config").map(str::to_owned).or(from_variable)
+    }
+
+    fn file_layer(&self) -> anyhow::Result<Layers> {
+        let path = self.settings_file();
         let mut tree = path.as_ref().map(|path| file::read(Path::new(path))).transpose()?.unwrap_or_default();
         if let Value::Object(base) = serde_json::to_value(self.base)? {
             layers::fill_gaps(&mut tree, base);

@@ -28,6 +28,21 @@ impl Default for Process {
     }
 }
 
+impl Process {
+    /// The keys in which `wanted` differs, and that only a start reads.
+    pub(crate) fn restart_keys(&self, wanted: &Self) -> impl Iterator<Item = &'static str> + use<> {
+        let Self { address, dashboard_address, kubernetes, log: Log { format, verbosity: _ } } = wanted;
+        let differences = [
+            ("address", self.address != *address),
+            ("dashboard_address", self.dashboard_address != *dashboard_address),
+            ("kubernetes.kubeconfig", self.kubernetes.kubeconfig != kubernetes.kubeconfig),
+            ("kubernetes.server", self.kubernetes.server != kubernetes.server),
+            ("log.format", self.log.format != *format),
+        ];
+        differences.into_iter().filter_map(|(key, differs)| differs.then_some(key))
+    }
+}
+
 /// Where to listen, in Go's form: `HOST:PORT`, or `:PORT` for every interface. Empty or `off` is nowhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]

@@ -1,5 +1,6 @@
 //! `type = "aws"`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tidewater_aws::{Aws, ClusterAutoscalerFlags, Settings};
@@ -26,5 +27,13 @@ impl Account for Settings {
 
     fn to_section(&self) -> anyhow::Result<toml::Table> {
         Ok(toml::Table::try_from(self)?)
+    }
+
+    fn files(&self) -> Option<Vec<PathBuf>> {
+        Some(Vec::from_iter(self.ca_bundle.clone()))
+    }
+
+    fn named_groups(&self) -> Vec<String> {
+        self.groups.iter().map(|group| group.name.clone()).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The providers that come with the program, each behind a feature.
 
 use std::marker::PhantomData;
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,6 +12,11 @@ use crate::configuration::{Origins, Sources};
 /// The settings of a provider that Cluster Autoscaler also has.
 pub(super) trait Settings: Account + DeserializeOwned + 'static {
     fn from_launch(sources: &Sources, warnings: &mut Vec<String>) -> anyhow::Result<Self>;
+
+    /// The files that `from_launch` reads.
+    fn launch_files(sources: &Sources) -> Vec<PathBuf> {
+        super::cloud_config(sources)
+    }
 
     /// What is wrong, as far as can be told without secrets or a request.
     fn problems(&self) -> Vec<String> {
@@ -41,5 +47,9 @@ impl<S: Settings> ProviderType for BuiltIn<S> {
 
     fn read_launch(&self, sources: &Sources, warnings: &mut Vec<String>) -> anyhow::Result<Box<dyn Account>> {
         Ok(Box::new(S::from_launch(sources, warnings)?))
+    }
+
+    fn launch_files(&self, sources: &Sources) -> Vec<PathBuf> {
+        S::launch_files(sources)
     }
 }

@@ -1,5 +1,6 @@
 //! `type = "externalgrpc"`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tidewater_grpc::{ClusterAutoscalerFlags, Grpc, Settings};
@@ -22,5 +23,9 @@ impl Account for Settings {
 
     fn to_section(&self) -> anyhow::Result<toml::Table> {
         Ok(toml::Table::try_from(self)?)
+    }
+
+    fn files(&self) -> Option<Vec<PathBuf>> {
+        Some([&self.cert, &self.key, &self.cacert].into_iter().flatten().cloned().collect())
     }
 }

@@ -1,5 +1,6 @@
 //! `type = "hetzner"`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tidewater_hetzner::{CATALOGUE_DATE, Hetzner, Settings, offline_groups, offline_identify};
@@ -16,6 +17,10 @@ impl built_in::Settings for Settings {
         Ok(settings)
     }
 
+    fn launch_files(sources: &Sources) -> Vec<PathBuf> {
+        Vec::from_iter(Self::cluster_config_file(&|name| sources.variable(name)))
+    }
+
     fn problems(&self) -> Vec<String> {
         self.validate().err().map(|invalid| invalid.problems).unwrap_or_default()
     }
@@ -28,6 +33,18 @@ impl Account for Settings {
 
     fn to_section(&self) -> anyhow::Result<toml::Table> {
         Ok(toml::Table::try_from(self)?)
+    }
+
+    fn files(&self) -> Option<Vec<PathBuf>> {
+        Some(self.secret_files(&|name| std::env::var(name).ok()))
+    }
+
+    fn named_groups(&self) -> Vec<String> {
+        self.pools.iter().map(|pool| pool.name.clone()).collect()
+    }
+
+    fn disabled_groups(&self) -> Vec<String> {
+        self.pools.iter().filter(|pool| pool.disabled.is_some()).map(|pool| pool.name.clone()).collect()
     }
 
     fn has_credentials(&self) -> bool {

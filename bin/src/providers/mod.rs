@@ -11,6 +11,7 @@ mod hetzner;
 mod plug_in;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -18,10 +19,11 @@ use serde_json::{Map, Value};
 use tidewater_base::spelling;
 use tidewater_provider::{Group, NodeMatch, Provider};
 
+use crate::configuration::watched::digest;
 use crate::configuration::{Origins, Sources};
 
 /// A type of provider: it reads the settings of its accounts.
-trait ProviderType {
+trait ProviderType: Send + Sync {
     /// Reads the settings file's section under the dotted key `prefix`.
     fn read_section(
         &self,
@@ -33,6 +35,15 @@ trait ProviderType {
 
     /// Reads the flags, variables and files that Cluster Autoscaler would.
     fn read_launch(&self, sources: &Sources, warnings: &mut Vec<String>) -> anyhow::Result<Box<dyn Account>>;
+
+    /// Those files.
+    fn launch_files(&self, sources: &Sources) -> Vec<PathBuf> {
+        cloud_config(sources)
+    }
+}
+
+fn cloud_config(sources: &Sources) -> Vec<PathBuf> {
+    Vec::from_iter(sources.flags.text("cloud-config").map(PathBuf::from))
 }
 
 /// The settings of one account.
@@ -44,6 +55,21 @@ trait Account: Send + Sync {
 
     fn has_credentials(&self) -> bool {
         true
+    }
+
+    /// The files that the provider reads, or `None` if that is not known.
+    fn files(&self) -> Option<Vec<PathBuf>> {
+        None
+    }
+
+    /// The groups that these settings name.
+    fn named_groups(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Those of them that the settings say are not to grow.
+    fn disabled_groups(&self) -> Vec<String> {
+        Vec::new()
     }
 
     fn offline(&self) -> anyhow::Result<Offline> {
@@ -68,12 +94,39 @@ pub struct ProviderSection {
     /// Its type, such as `hetzner`.
     pub kind: String,
     account: Box<dyn Account>,
+    /// Of its section with the secrets, to tell whether that has changed. `None` if flags describe it.
+    pub(crate) digest: Option<u64>,
+    /// The files that its settings were read from, if flags describe it.
+    launch_files: Vec<PathBuf>,
 }
 
 impl ProviderSection {
     /// Makes the provider. Nothing is asked of its cloud yet.
     pub async fn connect(&self) -> anyhow::Result<Arc<dyn Provider>> {
+        self.connect_now()
+    }
+
+    /// The same, for a caller that is known to be inside a tokio runtime.
+    pub(crate) fn connect_now(&self) -> anyhow::Result<Arc<dyn Provider>> {
         self.connect_untitled().with_context(|| self.title())
+    }
+
+    /// The files, other than the settings file, that are known to shape the provider.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        [self.launch_files.clone(), self.account.files().unwrap_or_default()].concat()
+    }
+
+    pub(crate) fn may_read_other_files(&self) -> bool {
+        self.account.files().is_none()
+    }
+
+    pub(crate) fn named_groups(&self) -> Vec<String> {
+        self.account.named_groups()
+    }
+
+    /// Cluster Autoscaler's sources have no way to say so: a pool that they disable has a mistake in it.
+    pub(crate) fn groups_disabled_on_purpose(&self) -> Vec<String> {
+        self.digest.map(|_| self.account.disabled_groups()).unwrap_or_default()
     }
 
     pub(crate) fn connect_untitled(&self) -> anyhow::Result<Arc<dyn Provider>> {
@@ -127,6 +180,12 @@ impl Registry {
         self.crates.iter().copied()
     }
 
+    /// The files that describe the provider which `--cloud-provider` names.
+    pub fn launch_files(&self, sources: &Sources) -> Vec<PathBuf> {
+        let kind = sources.flags.text("cloud-provider").and_then(|kind| self.types.get(kind));
+        kind.map(|kind| kind.launch_files(sources)).unwrap_or_default()
+    }
+
     /// Reads the `providers` section and `--cloud-provider`, leaving out those that have problems.
     pub fn read(
         &self,
@@ -157,8 +216,9 @@ impl Registry {
             origins.read(&key, section.remove("type").unwrap_or_else(|| name.as_str().into()), problems)?;
         let reader =
             self.find(&kind).map_err(|error| problems.push(format!("{}: {error}", origins.name(&key)))).ok()?;
+        let digest = Some(digest(&section));
         let account = reader.read_section(&prefix, section.into(), origins, problems)?;
-        Some(ProviderSection { name, kind, account })
+        Some(ProviderSection { name, kind, account, digest, launch_files: Vec::new() })
     }
 
     /// The provider that the flags describe. It takes the place of a section of the same name.
@@ -179,8 +239,8 @@ impl Registry {
             warnings.push(format!("providers.{kind} is ignored, because --{flag} describes that provider instead"));
             sections.remove(kind);
         }
-        let account = reader.read_launch(sources, warnings)?;
-        Ok(Some(ProviderSection { name: kind.to_owned(), kind: kind.to_owned(), account }))
+        let (account, launch_files) = (reader.read_launch(sources, warnings)?, reader.launch_files(sources));
+        Ok(Some(ProviderSection { name: kind.to_owned(), kind: kind.to_owned(), account, digest: None, launch_files }))
     }
 
     fn find(&self, kind: &str) -> anyhow::Result<&dyn ProviderType> {

@@ -1,7 +1,7 @@
 //! Translates Cluster Autoscaler's `--nodes` flags and `HCLOUD_*` variables.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::Engine;
@@ -39,6 +39,11 @@ impl Settings {
         findings.problems.extend(settings.problems());
         SettingsError::unless_empty(findings.problems)?;
         Ok((settings, findings.warnings))
+    }
+
+    /// The file that `HCLOUD_CLUSTER_CONFIG_FILE` names, if the cluster config is taken from there.
+    pub fn cluster_config_file(env: Environment) -> Option<PathBuf> {
+        config_source(env).filter(|(name, _)| *name == "HCLOUD_CLUSTER_CONFIG_FILE").map(|(_, path)| path.into())
     }
 }
 
@@ -92,12 +97,15 @@ fn read_variables(env: Environment, findings: &mut Findings) -> Settings {
     settings
 }
 
-/// Applies the first of the three sources that is set, and says whether there was one.
-pub(super) fn read_config(settings: &mut Settings, env: Environment, findings: &mut Findings) -> bool {
+/// The first of the three sources that is set, with its value.
+fn config_source(env: Environment) -> Option<(&'static str, String)> {
     let sources = ["HCLOUD_CLUSTER_CONFIG", "HCLOUD_CLUSTER_CONFIG_FILE", "HCLOUD_CLOUD_INIT"];
-    let Some((name, value)) = sources.into_iter().find_map(|name| Some((name, variable(env, name)?))) else {
-        return false;
-    };
+    sources.into_iter().find_map(|name| Some((name, variable(env, name)?)))
+}
+
+/// Applies that source, and says whether there was one.
+pub(super) fn read_config(settings: &mut Settings, env: Environment, findings: &mut Findings) -> bool {
+    let Some((name, value)) = config_source(env) else { return false };
     let (source, text) = match name {
         // JSON in place of a path would put user data into the message.
         "HCLOUD_CLUSTER_CONFIG_FILE" if value.contains(['{', '\n']) || value.len() > 255 => {

@@ -27,10 +27,11 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// The API token itself. With none of the three token keys, it comes from `HCLOUD_TOKEN`.
+    /// The API token itself. With none of the three token keys, it comes from `HCLOUD_TOKEN`, or else from the file
+    /// that `HCLOUD_TOKEN_FILE` names.
     #[serde(skip_serializing)]
     pub token: Option<SecretString>,
-    /// The environment variable that holds the token.
+    /// The environment variable that holds the token. If it is unset, its name with `_FILE` may name a file.
     #[serde(skip_serializing_if = "is_default")]
     pub token_env: Option<String>,
     /// The file that holds the token.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -29,7 +29,22 @@ impl Settings {
     /// Whether these settings or the process's environment name a token, so that the API can be asked.
     pub fn has_token(&self) -> bool {
         let env = |name: &str| std::env::var(name).ok();
-        self.token.is_some() || self.token_file.is_some() || variable(&env, self.token_variable()).is_some()
+        self.token.is_some() || self.token_path(&env).is_some() || variable(&env, self.token_variable()).is_some()
+    }
+
+    /// The files that the token and the user data are read from when the provider is made.
+    pub fn secret_files(&self, env: Environment) -> Vec<PathBuf> {
+        let inherited = Self::cluster_config_file(env).filter(|_| self.cloud_init_from_hcloud_env);
+        let of_pools = self.pools.iter().map(|pool| pool.cloud_init_file.clone());
+        [self.token_path(env), self.cloud_init_file.clone(), inherited].into_iter().chain(of_pools).flatten().collect()
+    }
+
+    /// A variable cannot change while the process runs, so its name with `_FILE` may name a file instead.
+    fn token_path(&self, env: Environment) -> Option<PathBuf> {
+        let name = self.token_variable();
+        let is_unset = self.token.is_none() && variable(env, name).is_none();
+        let named = variable(env, &format!("{name}_FILE")).filter(|_| is_unset);
+        self.token_file.clone().or(named.map(PathBuf::from))
     }
 
     fn token_variable(&self) -> &str {
@@ -66,11 +81,13 @@ impl Settings {
 
     fn read_token(&self, env: Environment) -> Result<SecretString, String> {
         let name = self.token_variable();
-        let text = match (&self.token, &self.token_file) {
+        let text = match (&self.token, self.token_path(env)) {
             (Some(token), _) => token.expose_secret().to_owned(),
-            (_, Some(path)) => {
-                read_text(path).map_err(|problem| format!("token_file {}: {problem}", path.display()))?
-            }
+            (_, Some(path)) => read_text(&path).map_err(|problem| match self.token_file {
+                Some(_) => format!("token_file {}: {problem}", path.display()),
+                // The variable may hold the token itself by mistake.
+                None => format!("the file that {name}_FILE names: {problem}"),
+            })?,
             _ => variable(env, name).ok_or(match self.token_env {
                 Some(_) => "there is no Hetzner token: the variable that token_env names is not set",
                 None => "there is no Hetzner token: set HCLOUD_TOKEN, token_env or token_file",
