@@ -8,6 +8,7 @@ mod manual;
 mod plan;
 mod settings_file;
 mod simulate;
+mod token_file;
 
 use std::process::Command;
 

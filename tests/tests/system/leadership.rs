@@ -60,7 +60,7 @@ fn sighup_leaves_the_leader_at_work() {
     let Some(scene) = scene([workers()]) else { return };
     let leader = replica(&scene, &LONG_LEASE);
     leader.hang_up();
-    scene.until("it says that nothing changes", || leader.log().contains("SIGHUP"));
+    scene.until("it has heard", || leader.log().contains("SIGHUP"));
     scene.deploy(Pod::big("web"), 1);
     scene.await_running();
 }

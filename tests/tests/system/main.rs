@@ -15,6 +15,7 @@ mod kube_cluster;
 mod leadership;
 mod permissions;
 mod real_nodes;
+mod reloading;
 mod reporting;
 mod rotation;
 mod savings;

@@ -5,6 +5,7 @@ mod buying;
 mod data;
 mod doubt;
 mod process;
+mod reloading;
 mod removing;
 mod resizing;
 mod rest;

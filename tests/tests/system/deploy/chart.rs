@@ -57,6 +57,21 @@ fn the_chart_is_clean_and_keeps_secrets_out_of_its_config_map() {
     }
 }
 
+#[test]
+fn only_settings_that_need_a_restart_replace_the_pods() {
+    let Some(programs) = HELM.require() else { return };
+    let pods = |values: &str| {
+        let deployment = render(&programs, values).into_iter().find(|object| object["kind"] == "Deployment");
+        deployment.unwrap()["spec"]["template"].take()
+    };
+    let usual = pods("replicas=2");
+    assert_eq!(pods("settings.limits.max_nodes=7,settings.log.verbosity=5,settings.providers.hetzner.image=a"), usual);
+    for setting in ["namespace=a", "cluster_id=a", "dry_run=true", "leader_election.enabled=false", "log.format=json"] {
+        assert_ne!(pods(&format!("settings.{setting}")), usual, "{setting}");
+    }
+    assert!(!usual.to_string().contains("secretKeyRef"), "a token in a variable could not change");
+}
+
 /// Verb, API group, resource, namespace and name.
 type Grant = (String, String, String, Option<String>, Option<String>);
 
