@@ -5,6 +5,7 @@ mod link;
 mod meddling;
 mod referee;
 mod relay;
+mod reloading;
 mod replica;
 
 use std::cell::RefCell;
@@ -18,6 +19,8 @@ pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
 pub use meddling::Consent;
 pub use referee::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, mounts, workloads_on};
 pub use relay::Break;
+pub use reloading::Providers;
+use reloading::Reloads;
 pub use replica::Replica;
 use tidewater_core::plan::NoticeKind;
 use tidewater_core::{Event, Handle, Happening, Plan, Settings};
@@ -57,6 +60,7 @@ pub struct Rig {
     pub referee: Referee,
     pub weather: Arc<Mutex<Weather>>,
     replicas: Rc<RefCell<Vec<Replica>>>,
+    reloads: Rc<Reloads>,
 }
 
 thread_local! {
@@ -78,7 +82,8 @@ pub fn record<F: Future<Output = ()>>(scenario: impl FnOnce(Rig) -> F) -> Record
     let mut record = tidewater_sandbox::run(|sandbox| async move {
         let referee = Referee::new(&sandbox);
         let _journal = JournalOnPanic(referee.clone());
-        scenario(Rig { sandbox, referee: referee.clone(), weather: Arc::default(), replicas: Rc::default() }).await;
+        let (weather, replicas, reloads) = Default::default();
+        scenario(Rig { sandbox, referee: referee.clone(), weather, replicas, reloads }).await;
         referee.record().clone()
     });
     record.violations.extend(PANICS.take());

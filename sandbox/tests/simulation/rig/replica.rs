@@ -8,15 +8,19 @@ use std::time::Duration;
 use tidewater_core::{Builder, Handle, Settings};
 use tidewater_sim::wire::Kind;
 use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::watch;
 
-use super::link::{Hiccup, Link, LinkedProvider};
-use super::{Break, Rig, secs, sleep};
+use super::link::{Hiccup, Link};
+use super::reloading::reload_of;
+use super::{Break, Providers, Rig, secs, sleep};
 
 #[derive(Clone)]
 pub struct Replica(Rc<State>);
 
 struct State {
     identity: String,
+    /// What its files say: the settings, and how often the providers' own have changed.
+    files: watch::Sender<(Settings, u32)>,
     life: RefCell<Option<(Link, Option<Handle>)>>,
     downtime: Cell<Duration>,
     exits: RefCell<Vec<String>>,
@@ -25,13 +29,20 @@ struct State {
 impl Replica {
     pub(super) fn supervise(identity: String, rig: &Rig, settings: Settings) -> Self {
         rig.referee.enforce(&settings);
-        let state =
-            State { identity, life: RefCell::default(), downtime: Cell::new(secs(5)), exits: RefCell::default() };
+        rig.reloads.note_start(&settings);
+        let files = watch::Sender::new((settings, 0));
+        let state = State {
+            identity,
+            files,
+            life: RefCell::default(),
+            downtime: Cell::new(secs(5)),
+            exits: RefCell::default(),
+        };
         let (replica, rig) = (Self(Rc::new(state)), rig.clone());
         let supervised = replica.clone();
         tokio::task::spawn_local(async move {
             loop {
-                supervised.live_once(&rig, settings.clone()).await;
+                supervised.live_once(&rig).await;
                 sleep(supervised.0.downtime.replace(secs(5))).await;
             }
         });
@@ -40,6 +51,15 @@ impl Replica {
 
     pub fn handle(&self) -> Option<Handle> {
         self.0.life.borrow().as_ref()?.1.clone()
+    }
+
+    pub(super) fn reload(&self, settings: Settings, providers: Providers) {
+        self.0.files.send_modify(|files| *files = (settings, files.1 + u32::from(providers == Providers::Remade)));
+    }
+
+    /// Whether it has a process that has other settings than these, or may have.
+    pub(super) fn is_behind(&self, settings: &Settings) -> bool {
+        self.0.life.borrow().is_some() && self.handle().is_none_or(|handle| *handle.settings() != *settings)
     }
 
     /// How each of its processes ended.
@@ -92,13 +112,13 @@ impl Replica {
         }
     }
 
-    async fn live_once(&self, rig: &Rig, settings: Settings) {
+    async fn live_once(&self, rig: &Rig) {
         let link = Link::new(&self.0.identity, rig);
         self.0.life.replace(Some((link.clone(), None)));
         let exit = tokio::select! {
             biased;
             () = link.killed() => "killed".to_owned(),
-            result = self.run(&link, rig, settings) => result.map_or_else(|error| error.to_string(), |()| "done".into()),
+            result = self.run(&link, rig) => result.map_or_else(|error| error.to_string(), |()| "done".into()),
         };
         link.kill();
         self.handle().iter().for_each(Handle::abort);
@@ -108,10 +128,12 @@ impl Replica {
         self.0.exits.borrow_mut().push(exit);
     }
 
-    async fn run(&self, link: &Link, rig: &Rig, settings: Settings) -> Result<(), tidewater_core::Error> {
+    async fn run(&self, link: &Link, rig: &Rig) -> Result<(), tidewater_core::Error> {
+        let mut files = self.0.files.subscribe();
+        let ((settings, mut edition), mut providers) = (files.borrow().clone(), rig.make_providers(link));
         let mut builder = Builder::with_cluster(Arc::new(link.clone()), settings).identity(self.0.identity.clone());
-        for (name, provider) in rig.sandbox.providers() {
-            builder = builder.provider(name, LinkedProvider { link: link.clone(), provider });
+        for (name, provider) in providers.clone() {
+            builder = builder.shared_provider(name, provider);
         }
         let seed = rig.weather().dice.u64(..);
         let handle = builder.seed(seed).start_here(rig.sandbox.clock()).await?;
@@ -126,9 +148,22 @@ impl Replica {
                 }
             }
         };
+        let follow_files = async {
+            let mut names = Vec::new();
+            loop {
+                files.changed().await.expect("the replica has the sender");
+                let (settings, latest) = files.borrow().clone();
+                if std::mem::replace(&mut edition, latest) != latest {
+                    names
+                        .extend(std::mem::replace(&mut providers, rig.make_providers(link)).into_iter().map(|it| it.0));
+                }
+                drop(handle.reload(reload_of(settings, &names, &providers)));
+            }
+        };
         tokio::select! {
             biased;
             never = listen => never,
+            never = follow_files => never,
             result = handle.stopped() => result,
         }
     }
