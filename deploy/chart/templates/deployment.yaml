@@ -1,4 +1,7 @@
 {{- $repository := required "set image.repository to where you pushed the image" .Values.image.repository }}
+{{- /* Only these settings are read once, so only a change of them replaces the pods. */}}
+{{- $atStart := pick .Values.settings "address" "cluster_id" "dashboard_address" "dry_run" "kubernetes" "leader_election" "namespace" "reporting" }}
+{{- $_ := set $atStart "log_format" (.Values.settings.log).format }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,8 +15,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "tidewater.labels" . | fromYaml) .Values.podLabels | toJson }}
-      # The settings are read once, so a change must replace the pods.
-      annotations: {{ merge (dict "tidewater.dev/settings" (toJson .Values.settings | sha256sum)) .Values.podAnnotations | toJson }}
+      annotations: {{ merge (dict "tidewater.dev/settings" (toJson $atStart | sha256sum)) .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: {{ include "tidewater.name" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -44,10 +46,10 @@ spec:
             # A variable, not a flag, so that `kubectl exec ... tidewater explain` finds the settings too.
             - name: TIDEWATER_CONFIG
               value: /etc/tidewater/settings/tidewater.yaml
-            {{- with .Values.hetznerToken.secretName }}
-            - name: HCLOUD_TOKEN
-              valueFrom:
-                secretKeyRef: { name: {{ quote . }}, key: {{ quote $.Values.hetznerToken.key }} }
+            {{- if .Values.hetznerToken.secretName }}
+            # A file, so that a new token needs no restart. The empty variable keeps envFrom from overriding it.
+            - { name: HCLOUD_TOKEN_FILE, value: /etc/tidewater/hetzner/token }
+            - { name: HCLOUD_TOKEN, value: "" }
             {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
@@ -69,12 +71,21 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: settings, mountPath: /etc/tidewater/settings, readOnly: true }
+            {{- if .Values.hetznerToken.secretName }}
+            - { name: hetzner, mountPath: /etc/tidewater/hetzner, readOnly: true }
+            {{- end }}
             {{- if .Values.filesSecretName }}
             - { name: secrets, mountPath: /etc/tidewater/secrets, readOnly: true }
             {{- end }}
       volumes:
         - name: settings
           configMap: { name: {{ include "tidewater.name" . }} }
+        {{- with .Values.hetznerToken.secretName }}
+        - name: hetzner
+          secret:
+            secretName: {{ quote . }}
+            items: [{ key: {{ quote $.Values.hetznerToken.key }}, path: token }]
+        {{- end }}
         {{- with .Values.filesSecretName }}
         - name: secrets
           secret: { secretName: {{ quote . }} }
