@@ -45,6 +45,7 @@ pub mod wire;
 pub use key::Key;
 pub use labels::Labels;
 pub use model::node::{Node, NodeId};
+pub use model::origin::Origin;
 pub use model::pod::{ClaimUse, Owner, Pod};
 pub use probe::Probe;
 pub use rejection::{ClaimProblem, Filter, Mismatch, NoVolume, Rejection, Unmodelled};

@@ -15,7 +15,7 @@ use super::decode::Item;
 /// The most pods that manifests may ask for, which is the most that Kubernetes supports in a cluster.
 pub const MAX_PODS: usize = 150_000;
 /// On a Deployment's pods: the end of their ReplicaSet's name.
-pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const TEMPLATE_HASH: &str = tidewater_sim::Origin::LABEL;
 
 /// StatefulSets come first, since their pods cannot take other names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,6 +3,7 @@
 pub(crate) mod index;
 pub(crate) mod node;
 pub(crate) mod node_rule;
+pub(crate) mod origin;
 pub(crate) mod padding;
 pub(crate) mod pod;
 pub(crate) mod preferences;

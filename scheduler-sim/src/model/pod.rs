@@ -7,6 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use tidewater_base::Taint;
 
 use super::node_rule::NodeRule;
+use super::origin::Origin;
 use super::padding::{Padding, resident_padding};
 use super::preferences::Preferences;
 use super::requests::{is_resizing, pod_requests};
@@ -127,9 +128,14 @@ impl Pod {
         self.conduct.annotations.get(key).map(SmolStr::as_str)
     }
 
-    /// Its controller.
+    /// Its controller or, while it is released, the one that it would be put back in.
     pub fn owner(&self) -> Option<&Owner> {
         self.conduct.owner.as_ref()
+    }
+
+    /// Where it belongs, if it is released from its ReplicaSet. Its replacement is then made already.
+    pub fn origin(&self) -> Option<Origin> {
+        Origin::parse(self.annotation(Origin::ANNOTATION)?, &self.uid)
     }
 
     /// The namespace and name of its controller.
@@ -181,6 +187,11 @@ impl Pod {
     /// The names of its `emptyDir` volumes that are not in memory.
     pub fn empty_dirs(&self) -> impl Iterator<Item = &SmolStr> {
         self.conduct.empty_dirs.iter()
+    }
+
+    /// The IDs of the disks that it names itself, without a claim.
+    pub fn inline_disks(&self) -> impl Iterator<Item = &SmolStr> {
+        self.shape.disks.iter().map(|inline| &inline.disk.id)
     }
 
     /// The claims that it uses.
@@ -326,9 +337,10 @@ impl Conduct {
             pod.spec.volumes.iter().filter(|volume| is_of_kind(volume)).map(|volume| volume.name.clone()).collect()
         };
         let owner = pod.metadata.controller().cloned();
+        let owner = owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid });
         Self {
             annotations: pod.metadata.annotations.clone(),
-            owner: owner.map(|it| Owner { api_version: it.api_version, kind: it.kind, name: it.name, uid: it.uid }),
+            owner: owner.or_else(|| Some(Origin::of(&pod.metadata)?.owner)),
             grace_seconds: match pod.spec.termination_grace_period_seconds {
                 None => DEFAULT_GRACE_SECONDS,
                 Some(..0) => NEGATIVE_GRACE_SECONDS,

@@ -32,6 +32,7 @@ impl Snapshot {
             Object::StorageCapacity(capacity) => self.storage.set_capacity(key, Some(*capacity)),
             Object::VolumeAttachment(attachment) => self.storage.set_attachment(name, Some(attachment.spec)),
             Object::DaemonSet(set) => self.daemons.set(key, Some(Daemon::new(*set))),
+            Object::Deployment(deployment) => self.deployments.set(key, Some(deployment.into())),
             Object::Budget(budget) => self.set_budget(key, Some(*budget)),
             Object::ReplicaSet(it) | Object::StatefulSet(it) | Object::Job(it) | Object::ReplicationController(it) => {
                 self.set_controller(kind, key, *it)
@@ -54,6 +55,7 @@ impl Snapshot {
             Kind::StorageCapacity => self.storage.set_capacity(key, None),
             Kind::VolumeAttachment => self.storage.set_attachment(name, None),
             Kind::DaemonSet => self.daemons.set(key, None),
+            Kind::Deployment => self.deployments.set(key, None),
             Kind::Budget => self.set_budget(key, None),
             Kind::ReplicaSet | Kind::StatefulSet | Kind::Job | Kind::ReplicationController => {
                 self.controllers.set((kind, key), None)
@@ -88,6 +90,7 @@ impl Snapshot {
             Kind::Claim => Box::new(storage.claims.keys().cloned()),
             Kind::StorageCapacity => Box::new(storage.capacities.keys().cloned()),
             Kind::DaemonSet => Box::new(self.daemons.keys().cloned()),
+            Kind::Deployment => Box::new(self.deployments.keys().cloned()),
             Kind::Budget => Box::new(self.budgets.keys().cloned()),
             Kind::ReplicaSet | Kind::StatefulSet | Kind::Job | Kind::ReplicationController => {
                 Box::new(self.controllers.keys().filter(move |(of, _)| *of == kind).map(|(_, key)| key.clone()))
@@ -118,6 +121,9 @@ impl Snapshot {
     fn index_pod(&mut self, pod: &Arc<Pod>, present: bool) {
         for claim in &pod.claims {
             self.storage.users.set(&claim.key, &pod.key, present);
+        }
+        if pod.deleted.is_none() && pod.origin().is_some() {
+            self.released.set(pod.key.clone(), present.then(|| pod.clone()));
         }
         let Some(node_name) = &pod.node_name else {
             self.unbound.set(pod.key.clone(), present.then(|| pod.clone()));

@@ -50,9 +50,12 @@ pub struct Snapshot {
     nominated: MultiMap<SmolStr, Key>,
     /// Nominated pods that a simulation has placed, and that hold no other room any more.
     seated: CowMap<Key, ()>,
+    /// The pods that are released from their ReplicaSets, and not terminating.
+    released: CowMap<Key, Arc<Pod>>,
 
     daemons: CowMap<Key, Daemon>,
     controllers: CowMap<(Kind, Key), Arc<wire::Controller>>,
+    deployments: CowMap<Key, Arc<wire::Deployment>>,
     budgets: CowMap<Key, (Arc<wire::Budget>, Arc<Selector>)>,
     budgets_by_label: SelectorIndex<Key>,
 
@@ -120,6 +123,11 @@ impl Snapshot {
         self.unbound.values()
     }
 
+    /// The pods that have an [origin](Pod::origin), and are not terminating.
+    pub fn released_pods(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.released.values()
+    }
+
     /// The pods that are bound to a node of this name, while there is no such node.
     pub fn pods_without_node<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.homeless.get(node).filter_map(|key| self.pods.get(key))
@@ -184,6 +192,11 @@ impl Snapshot {
     /// A ReplicaSet, StatefulSet, Job or ReplicationController.
     pub fn controller(&self, kind: Kind, key: &Key) -> Option<&wire::Controller> {
         self.controllers.get(&(kind, key.clone())).map(Arc::as_ref)
+    }
+
+    /// A Deployment.
+    pub fn deployment(&self, key: &Key) -> Option<&wire::Deployment> {
+        self.deployments.get(key).map(Arc::as_ref)
     }
 
     /// The disruption budgets that select a pod, by name.

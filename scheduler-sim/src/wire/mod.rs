@@ -44,6 +44,7 @@ macro_rules! views {
 
 mod cluster;
 mod defaults;
+mod deployment;
 mod field;
 mod meta;
 mod object;
@@ -52,6 +53,7 @@ mod selector;
 mod storage;
 
 pub use cluster::*;
+pub use deployment::*;
 pub use meta::*;
 pub use object::{Kind, Object};
 pub use pod::*;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, Meta, Namespace, Node, Pod, StorageCapacity,
+    Budget, Claim, Controller, CsiDriver, CsiNode, DaemonSet, Deployment, Meta, Namespace, Node, Pod, StorageCapacity,
     StorageClass, Volume, VolumeAttachment,
 };
 use crate::Key;
@@ -91,6 +91,7 @@ kinds! {
     StatefulSet(Controller): "StatefulSet", "apps", "statefulsets", namespaced: true;
     Job(Controller): "Job", "batch", "jobs", namespaced: true;
     ReplicationController(Controller): "ReplicationController", "", "replicationcontrollers", namespaced: true;
+    Deployment(Deployment): "Deployment", "apps", "deployments", namespaced: true;
 }
 
 impl Kind {
