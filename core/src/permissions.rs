@@ -32,10 +32,14 @@ impl fmt::Display for Missing {
 
 /// Asks the cluster about every permission that these settings use. The questions change nothing.
 pub async fn missing(cluster: &dyn Cluster, settings: &Settings) -> Result<Vec<Missing>, ClusterError> {
+    denied(cluster, used(settings)).await
+}
+
+async fn denied(cluster: &dyn Cluster, needs: Vec<Missing>) -> Result<Vec<Missing>, ClusterError> {
     let ask = |need: Missing| async move {
         Ok::<_, ClusterError>((!cluster.allows(&need.permission).await?).then_some(need))
     };
-    let questions: Vec<_> = used(settings).into_iter().map(ask).collect();
+    let questions: Vec<_> = needs.into_iter().map(ask).collect();
     let answers: Vec<_> = futures::stream::iter(questions).buffered(QUESTIONS_AT_ONCE).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())
 }
@@ -47,10 +51,30 @@ pub fn may_watch(missing: &[Missing], kind: Kind) -> bool {
     })
 }
 
+/// The kinds to watch, given what is missing. Deployments serve only for surges, and so only if pods can be released.
+pub fn watched_kinds(missing: &[Missing], settings: &Settings) -> Vec<Kind> {
+    let may_release =
+        missing.iter().all(|it| (it.permission.verb, it.permission.resource) != ("patch", Kind::Pod.plural()));
+    let is_of_use = |kind: &Kind| *kind != Kind::Deployment || (surges(settings) && may_release);
+    Kind::ALL.into_iter().filter(|kind| is_of_use(kind) && may_watch(missing, *kind)).collect()
+}
+
+/// The kinds that an autoscaler with these settings and our permissions would plan from.
+pub(crate) async fn observed_kinds(cluster: &dyn Cluster, settings: &Settings) -> Result<Vec<Kind>, ClusterError> {
+    let mut needs = Needs(Vec::new());
+    needs.surges(settings);
+    Ok(watched_kinds(&denied(cluster, needs.0).await?, settings))
+}
+
+fn surges(settings: &Settings) -> bool {
+    settings.drain.surge_single_replicas && settings.scale_down.enabled
+}
+
 /// Every permission that these settings use, each as it would be reported if it were missing.
 pub fn used(settings: &Settings) -> Vec<Missing> {
     let mut needs = Needs(Vec::new());
     needs.reads(settings);
+    needs.surges(settings);
     if !settings.dry_run {
         needs.removals(settings);
         needs.election(settings);
@@ -89,7 +113,7 @@ impl Needs {
             if kind == Kind::VolumeAttachment {
                 let consequence = "a drain goes by the Node's status to tell when its volumes have detached";
                 self.want(&["list", "watch"], Resource::of(kind), consequence);
-            } else {
+            } else if kind != Kind::Deployment {
                 self.require(&["list", "watch"], Resource::of(kind), "nothing can be planned without seeing them");
             }
         }
@@ -101,6 +125,16 @@ impl Needs {
             let status = Resource::config_map(settings, &settings.reporting.status_name);
             self.want(&["get"], status, "lessons and back-offs do not survive a restart");
             self.want(&["list", "watch"], status, &format!("the annotation {PAUSED} has no effect"));
+        }
+    }
+
+    fn surges(&mut self, settings: &Settings) {
+        if surges(settings) {
+            let consequence = "--surge-single-replicas has no effect, so single replicas are evicted like other pods";
+            self.want(&["list", "watch"], Resource::of(Kind::Deployment), consequence);
+            if !settings.dry_run {
+                self.want(&["patch"], Resource::of(Kind::Pod), consequence);
+            }
         }
     }
 
@@ -189,6 +223,19 @@ mod tests {
         assert_eq!(without(&denied, &settings).await, []);
         settings.scale_up.expanders = vec![ExpanderName::Priority];
         assert!(matches!(without(&denied, &settings).await[..], [Missing { required: true, .. }]));
+    }
+
+    #[tokio::test]
+    async fn deployments_are_watched_only_if_surges_are_on_and_permitted() {
+        let mut settings = Settings::default();
+        assert!(!watched_kinds(&[], &settings).contains(&Kind::Deployment));
+        settings.drain.surge_single_replicas = true;
+        assert_eq!(watched_kinds(&[], &settings), Kind::ALL);
+        for denied in [("patch", "pods"), ("watch", "deployments")] {
+            let missing = without(&[denied], &settings).await;
+            assert!(matches!(missing[..], [Missing { required: false, .. }]));
+            assert!(!watched_kinds(&missing, &settings).contains(&Kind::Deployment));
+        }
     }
 
     #[test]

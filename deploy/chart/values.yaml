@@ -28,6 +28,9 @@ envFrom: []
 # Lets Tidewater delete a claim whose local volume its owner has marked as disposable. Without it such nodes stay.
 deleteClaims: false
 
+# Lets Tidewater patch pods and read Deployments, which `settings.drain.surge_single_replicas` needs.
+allowSurge: false
+
 serviceAccount:
   # Such as eks.amazonaws.com/role-arn.
   annotations: {}

@@ -2,6 +2,7 @@
 
 mod kube;
 mod node_edit;
+mod pod_edit;
 #[cfg(test)]
 pub(crate) mod stub;
 
@@ -16,6 +17,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 pub use node_edit::NodeEdit;
+pub use pod_edit::PodEdit;
 use serde::{Deserialize, Serialize};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
@@ -44,6 +46,12 @@ pub trait Cluster: Send + Sync + 'static {
     /// Reads a Node, edits it and, if that changed it, updates it, keeping every field that we do not know. It reads
     /// again after a conflict.
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError>;
+
+    /// Edits the pod of this UID. A pod that is gone is a success. Only `drain.surge_single_replicas` needs this.
+    async fn edit_pod(&self, pod: &Key, uid: &str, edit: &PodEdit) -> Result<(), ClusterError> {
+        let _ = (pod, uid, edit);
+        Err(ClusterError::Forbidden("this cluster's client cannot edit pods".to_owned()))
+    }
 
     /// Asks the Eviction API to evict the pod of this UID, with its own grace period or the one given. A pod that is
     /// gone is a success.

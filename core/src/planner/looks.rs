@@ -13,11 +13,12 @@ use super::scale_down::evictions::{self, Rules};
 use super::scale_down::judge::{Judge, Proposal};
 use super::scale_down::volumes;
 use super::scale_up::{self, Market};
-use super::state::ClusterState;
 use super::state::usage::{evictees, has_had_its_time, is_workload, workload_of};
+use super::state::{ClusterState, NodeInfo};
+use super::surge::{self, Departure, Surge};
 use crate::Situation;
 use crate::names::SAFE_TO_EVICT;
-use crate::plan::{Halt, Keep, NodeState, Removal, RemovalCause};
+use crate::plan::{Blocker, Halt, Keep, NodeState, Removal, RemovalCause};
 
 /// What is to be judged again.
 pub enum Look {
@@ -61,8 +62,13 @@ fn object<T>(cause: impl Into<String>) -> Result<T, Objection> {
 }
 
 impl Planner<'_> {
-    /// Whether a deletion that is under way may go on.
-    pub(crate) fn confirm(&self, snapshot: &Snapshot, situation: &Situation, look: &Look) -> Result<(), Objection> {
+    /// Whether a deletion that is under way may go on. Returns the pods that have yet to be started elsewhere.
+    pub(crate) fn confirm(
+        &self,
+        snapshot: &Snapshot,
+        situation: &Situation,
+        look: &Look,
+    ) -> Result<Vec<Surge>, Objection> {
         let mut situation = situation.clone();
         match look {
             Look::Removal(removal, _) => _ = situation.removing.remove(&removal.node),
@@ -74,15 +80,18 @@ impl Planner<'_> {
             Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),
             Look::Cleanup(key) => match state.instances.iter().find(|instance| instance.key == *key) {
                 Some(instance) if instance.node.is_some() => object("it has just joined"),
-                Some(instance) => Ok(check_disposable(&state, instance)?),
-                None => Ok(()),
+                Some(instance) => Ok(check_disposable(&state, instance).map(|()| Vec::new())?),
+                None => Ok(Vec::new()),
             },
         }
     }
 
     /// The key of a node's instance, if nothing on the node would stop its removal and no data would go with it.
     pub(crate) fn vacant_instance(&self, snapshot: &Snapshot, situation: &Situation, node: &str) -> Option<String> {
-        let state = ClusterState::new(snapshot, situation, self.settings);
+        // Nobody drains a Node that is deleted, so its pods have no successors that would satisfy their budgets.
+        let mut settings = self.settings.clone();
+        settings.drain.surge_single_replicas = false;
+        let state = ClusterState::new(snapshot, situation, &settings);
         let info = state.node_named(node)?;
         let instance = state.instance_of(info.id)?;
         // A halt delays the deletion, but says nothing about the node.
@@ -94,7 +103,12 @@ impl Planner<'_> {
         (is_free && candidate.unfinished.is_none() && state.data_on(instance).is_empty()).then(|| instance.key.clone())
     }
 
-    fn confirm_removal(&self, state: &ClusterState<'_>, removal: &Removal, stage: Stage) -> Result<(), Objection> {
+    fn confirm_removal(
+        &self,
+        state: &ClusterState<'_>,
+        removal: &Removal,
+        stage: Stage,
+    ) -> Result<Vec<Surge>, Objection> {
         let Some(info) = state.node_named(&removal.node) else { return object("its Node is gone") };
         let (id, instance) = (info.id, eligibility::standing(state, info)?);
         if instance.listing.is_none_or(|listing| listing.id != removal.instance.id) {
@@ -141,7 +155,8 @@ impl Planner<'_> {
             }
             Stage::Draining => Ok(()),
             Stage::Drained => check_budgets(state.snapshot, evictees(state.snapshot, id).map(|pod| &**pod)),
-        }
+        }?;
+        due_surges(state, info, &rules, removal)
     }
 
     /// Before the first eviction the judge is asked again, on a forecast that is made as a plan's is.
@@ -167,6 +182,30 @@ impl Planner<'_> {
         Judge::new(&market, &present, &forecast, None).pass(&[&proposal])?;
         Ok(())
     }
+}
+
+/// A pod can come to need a surge during a drain, as by turning ready. But one that was promised a surge gets no gap.
+fn due_surges(
+    state: &ClusterState<'_>,
+    node: &NodeInfo,
+    rules: &Rules<'_>,
+    removal: &Removal,
+) -> Result<Vec<Surge>, Objection> {
+    let mut due = Vec::new();
+    for pod in evictees(state.snapshot, node.id) {
+        let was_promised = || removal.single_replicas.iter().any(|it| it.pod == pod.key && it.gap.is_none());
+        match surge::departure(state, node, rules, pod) {
+            Some(Departure::Surge(surge)) => due.push(surge),
+            Some(Departure::AfterRollout) => {
+                return Err(Objection::Passing(format!("pod {} {}", pod.key, Blocker::RollingOut)));
+            }
+            Some(Departure::Gap(cause)) if was_promised() => {
+                return object(format!("pod {} can no longer be started elsewhere first: {cause}", pod.key));
+            }
+            Some(Departure::Gap(_)) | None => {}
+        }
+    }
+    Ok(due)
 }
 
 fn is_protected(pod: &Pod) -> bool {

@@ -40,6 +40,14 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [delete]
   {{- end }}
+  {{- if .Values.allowSurge }}
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -12,18 +12,18 @@ use super::Orchestrator;
 use super::view::claims_used_by;
 use crate::actors::message;
 use crate::cluster::Scope;
-use crate::planner::{Look, Objection};
+use crate::planner::{Look, Objection, Surge};
 
-/// May this deletion go on, given some objects as the API server has them now?
+/// May this deletion go on, given some objects as the API server has them now? Which pods need a surge first?
 pub struct LookAgain {
     pub look: Look,
     /// Each listing replaces all that the watches have told of its scope.
     pub listings: Vec<(Kind, Scope, Vec<Object>)>,
 }
-message!(LookAgain => Result<(), Objection>);
+message!(LookAgain => Result<Vec<Surge>, Objection>);
 
 impl Handler<LookAgain> for Orchestrator {
-    type Result = ResponseFuture<Result<(), Objection>>;
+    type Result = ResponseFuture<Result<Vec<Surge>, Objection>>;
 
     fn handle(&mut self, LookAgain { look, listings }: LookAgain, _: &mut Context<Self>) -> Self::Result {
         let mut snapshot = self.view.snapshot.clone();
@@ -72,6 +72,29 @@ impl Handler<PodsOn> for Orchestrator {
 
     fn handle(&mut self, PodsOn(node): PodsOn, _: &mut Context<Self>) -> Self::Result {
         MessageResult(pods_on(&self.view.snapshot, &node).cloned().collect())
+    }
+}
+
+/// Which pods does the watch show that could take over from a released one? `None` if its ReplicaSet wants none.
+pub struct Successors {
+    pub set: Key,
+    pub of: Arc<Pod>,
+}
+message!(Successors => Option<Vec<Arc<Pod>>>);
+
+impl Handler<Successors> for Orchestrator {
+    type Result = Option<Vec<Arc<Pod>>>;
+
+    fn handle(&mut self, Successors { set, of: old }: Successors, _: &mut Context<Self>) -> Self::Result {
+        let snapshot = &self.view.snapshot;
+        snapshot.controller(Kind::ReplicaSet, &set).filter(|set| set.spec.replicas != Some(0))?;
+        let succeeds = |pod: &&Arc<Pod>| {
+            pod.owner() == old.owner()
+                && pod.node_name != old.node_name
+                && pod.deleted.is_none()
+                && pod.origin().is_none()
+        };
+        Some(snapshot.pods().filter(succeeds).cloned().collect())
     }
 }
 

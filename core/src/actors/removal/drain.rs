@@ -10,6 +10,7 @@ use smol_str::SmolStr;
 use tidewater_sim::Pod;
 use tokio::time::{Instant, sleep};
 
+use super::surge::{Eviction, Surges};
 use super::{Abort, Job, Setback};
 use crate::Happening;
 use crate::actors::orchestrator::PodsOn;
@@ -92,7 +93,7 @@ impl<'a> Drain<'a> {
 
     /// Returns when no workload is left, but for replacements that tolerate the taint and have come back. It gives up
     /// when no eviction has succeeded for the eviction timeout.
-    pub async fn evict_workloads(&mut self) -> Result<(), Abort> {
+    pub async fn evict_workloads(&mut self, surges: &mut Surges<'_>) -> Result<(), Abort> {
         let job = self.job;
         let is_planned = |pod: &Pod| job.removal.moves.iter().any(|planned| planned.pod.uid == pod.uid);
         let is_awaited = |pod: &Pod| is_workload(pod) && (is_planned(pod) || pod.deleted.is_some());
@@ -104,7 +105,7 @@ impl<'a> Drain<'a> {
                 return Ok(());
             }
             let evicted_before = self.evicted.len();
-            let refusal = self.evict_in_turn(&self.due_for_eviction(&pods)).await?;
+            let refusal = self.evict_in_turn(&self.due_for_eviction(&pods), surges).await?;
             if self.evicted.len() > evicted_before {
                 poll = FIRST_POLL;
             }
@@ -137,20 +138,46 @@ impl<'a> Drain<'a> {
         due
     }
 
+    /// Returns right after a look which finds that the pods may go, and that those which need a successor have one.
+    async fn clear_for_eviction(&self, pods: &[Arc<Pod>], surges: &mut Surges<'_>) -> Result<(), Abort> {
+        loop {
+            let look = async || futures::try_join!(self.job.look_before_evicting(pods), surges.are_ready(pods));
+            let (mut due, are_ready) = self.job.patiently(look).await?;
+            // The verdict on other pods rests on the watch, which may not show yet what we have done to them.
+            due.retain(|surge| pods.iter().any(|pod| pod.uid == surge.pod.uid) && !surges.has_released(&surge.pod));
+            if due.is_empty() && are_ready {
+                return Ok(());
+            }
+            surges.start(due).await?;
+            surges.await_successors(pods).await?;
+        }
+    }
+
     /// Evicts a few pods at a time, each time having looked whether they or the node are protected by now. Returns the
     /// last refusal.
-    async fn evict_in_turn(&mut self, due: &[Arc<Pod>]) -> Result<Option<(Arc<Pod>, ClusterError)>, Abort> {
+    async fn evict_in_turn(
+        &mut self,
+        due: &[Arc<Pod>],
+        surges: &mut Surges<'_>,
+    ) -> Result<Option<(Arc<Pod>, ClusterError)>, Abort> {
         let mut refusal = None;
         for pods in due.chunks(EVICTIONS_AT_ONCE) {
-            self.job.patiently(async || self.job.look_before_evicting(pods).await).await?;
+            self.clear_for_eviction(pods, surges).await?;
+            pods.iter().for_each(|pod| surges.note(pod, Eviction::InDoubt));
             for (pod, outcome) in pods.iter().zip(join_all(pods.iter().map(|pod| self.evict(pod))).await) {
                 match outcome {
                     Ok(()) => {
+                        surges.note(pod, Eviction::Done);
                         self.tell(pod, None);
                         self.job.has_evicted.set(true);
                         self.evicted.insert(pod.uid.clone());
                     }
-                    Err(error) => refusal = Some((pod.clone(), error)),
+                    Err(error) => {
+                        if !matches!(error, ClusterError::Failed(_)) {
+                            surges.note(pod, Eviction::None);
+                        }
+                        refusal = Some((pod.clone(), error));
+                    }
                 }
             }
         }

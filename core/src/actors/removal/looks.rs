@@ -18,7 +18,7 @@ use crate::actors::orchestrator::{LookAgain, Orchestrator};
 use crate::cluster::Scope;
 use crate::names::REMOVAL_TAINT;
 use crate::plan::{Cleanup, CleanupCause, Consent};
-use crate::planner::{Look, Stage};
+use crate::planner::{Look, Stage, Surge};
 
 type Listing = (Kind, Scope, Vec<Object>);
 
@@ -32,7 +32,7 @@ async fn list(shared: &Shared, scopes: Vec<(Kind, Scope)>) -> Result<Vec<Listing
     try_join_all(listings).await
 }
 
-async fn ask(orchestrator: &Addr<Orchestrator>, look: Look, listings: Vec<Listing>) -> Result<(), Setback> {
+async fn ask(orchestrator: &Addr<Orchestrator>, look: Look, listings: Vec<Listing>) -> Result<Vec<Surge>, Setback> {
     Ok(orchestrator.send(LookAgain { look, listings }).await.map_err(Abort::failure)??)
 }
 
@@ -60,7 +60,7 @@ pub async fn look_before_cleanup(
     // We did not name a member of a cloud's group, so its Node may have any name.
     scopes.extend((*owner == Owner::Group).then_some((Kind::Node, Scope::All)));
     let look = async { ask(orchestrator, Look::Cleanup(cleanup.instance.key()), list(shared, scopes).await?).await };
-    look.await.map_err(|setback| Abort::from(setback).cause)
+    look.await.map(drop).map_err(|setback| Abort::from(setback).cause)
 }
 
 impl Job {
@@ -71,8 +71,8 @@ impl Job {
         Ok(node)
     }
 
-    /// After the taint, before the first eviction. Returns the pods on the node.
-    pub(super) async fn second_look(&self) -> Result<Vec<Arc<Pod>>, Setback> {
+    /// After the taint, before the first eviction. Returns the pods on the node, and the surges that are due.
+    pub(super) async fn second_look(&self) -> Result<(Vec<Arc<Pod>>, Vec<Surge>), Setback> {
         let node = &self.removal.node;
         let scopes = [
             vec![(Kind::Node, Scope::Named(Key::global(node))), (Kind::Pod, Scope::OnNode(node.clone()))],
@@ -84,12 +84,24 @@ impl Job {
             _ => None,
         });
         let pods = pods.collect();
-        self.judge(Stage::Tainted, listings).await?;
-        Ok(pods)
+        Ok((pods, self.judge(Stage::Tainted, listings).await?))
     }
 
-    /// Before these pods are evicted. Each is read by its name, which is cheap however large the cluster is.
-    pub(super) async fn look_before_evicting(&self, pods: &[Arc<Pod>]) -> Result<(), Setback> {
+    /// Before a pod is released from its ReplicaSet. Returns its surge, if that is still due.
+    pub(super) async fn look_before_releasing(&self, surge: &Surge) -> Result<Option<Surge>, Setback> {
+        let named = [
+            (Kind::Node, Key::global(&self.removal.node)),
+            (Kind::Pod, surge.pod.key.clone()),
+            (Kind::ReplicaSet, Key::new(surge.pod.key.namespace.clone(), surge.origin.owner.name.clone())),
+            (Kind::Deployment, surge.deployment.clone()),
+        ];
+        let listings = list(&self.shared, named.map(|(kind, key)| (kind, Scope::Named(key))).into()).await?;
+        Ok(self.judge(Stage::Draining, listings).await?.into_iter().find(|due| due.pod.uid == surge.pod.uid))
+    }
+
+    /// Before these pods are evicted. Each is read by its name, which is cheap however large the cluster is. Returns
+    /// the surges that are due on the node.
+    pub(super) async fn look_before_evicting(&self, pods: &[Arc<Pod>]) -> Result<Vec<Surge>, Setback> {
         let node = (Kind::Node, Scope::Named(Key::global(&self.removal.node)));
         let pods = pods.iter().map(|pod| (Kind::Pod, Scope::Named(pod.key.clone())));
         let scopes = [node].into_iter().chain(pods).chain(self.consents()).collect();
@@ -98,13 +110,13 @@ impl Job {
 
     /// While pods end, on the watches' word. It notices a consent that is taken off a pod that will soon be gone.
     pub(super) async fn look_while_waiting(&self) -> Result<(), Setback> {
-        self.judge(Stage::Draining, Vec::new()).await
+        self.judge(Stage::Draining, Vec::new()).await.map(drop)
     }
 
     /// After the drain, before anything is deleted.
     pub(super) async fn last_look(&self) -> Result<(), Setback> {
         let listings = list(&self.shared, [contents_of(&self.removal.node), self.consents()].concat()).await?;
-        self.judge(Stage::Drained, listings).await
+        self.judge(Stage::Drained, listings).await.map(drop)
     }
 
     /// All the places in which the consent to lose this node's volumes was given.
@@ -121,7 +133,7 @@ impl Job {
         scopes
     }
 
-    async fn judge(&self, stage: Stage, listings: Vec<Listing>) -> Result<(), Setback> {
+    async fn judge(&self, stage: Stage, listings: Vec<Listing>) -> Result<Vec<Surge>, Setback> {
         for object in listings.iter().flat_map(|(_, _, objects)| objects) {
             if let Object::Node(node) = object {
                 check_taint(node)?;

@@ -1,7 +1,8 @@
-//! One actor a node that is being removed: taint, look again, evict, wait, terminate. A failure undoes the taint.
+//! One actor a node that is being removed: taint, look again, surge, evict, wait, terminate. A failure undoes it.
 
 mod drain;
 mod looks;
+mod surge;
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -15,6 +16,8 @@ use tokio::time::{Instant, sleep};
 
 use self::drain::Drain;
 pub use self::looks::look_before_cleanup;
+use self::surge::Surges;
+pub use self::surge::put_back;
 use super::orchestrator::{Attachments, Orchestrator, Outcome};
 use super::provider::Link;
 use super::{Shared, message};
@@ -33,7 +36,7 @@ pub struct Abort {
     pub cause: String,
     /// False if the node merely turned out to be needed.
     pub failed: bool,
-    /// Whether pods have been evicted in vain.
+    /// Whether pods have been evicted, or started elsewhere, in vain.
     pub has_evicted: bool,
 }
 
@@ -156,15 +159,20 @@ impl Handler<Halt> for Remover {
 
 impl Job {
     async fn run(&self, called_off: oneshot::Receiver<&'static str>) -> Result<(), Abort> {
+        let mut surges = Surges::new(self);
         let emptied = tokio::select! {
             biased;
             Ok(cause) = called_off => Err(Abort::needed(cause)),
-            emptied = self.empty_node() => emptied,
+            emptied = self.empty_node(&mut surges) => emptied,
         };
         let result = match emptied {
             Ok(()) => self.give_up_node().await,
             Err(abort) => Err(abort),
         };
+        if result.is_err() {
+            // Before the taint goes, or a pending successor could start beside its pod.
+            surges.undo().await;
+        }
         if result.is_err() && self.shared.may_write() {
             // If this fails too, the next plan finds the taint and tries again.
             let _ = self.shared.cluster.edit_node(&self.removal.node, &NodeEdit::UndoRemoval).await;
@@ -201,7 +209,7 @@ impl Job {
     }
 
     /// All that can be undone.
-    async fn empty_node(&self) -> Result<(), Abort> {
+    async fn empty_node<'a>(&'a self, surges: &mut Surges<'a>) -> Result<(), Abort> {
         let rules = &self.shared.settings.drain;
         self.edit(&NodeEdit::BeginRemoval { at: self.shared.clock.now(), cordon: rules.cordon }).await?;
         let fleet_size = self.shared.accounts.get(&self.provider.name).map_or(0, |account| account.instances().count());
@@ -209,10 +217,12 @@ impl Job {
         let (refreshed, ()) = futures::join!(self.provider.refresh(max_age), sleep(rules.delay_after_taint));
         refreshed.map_err(|error| Abort::failure(format!("its provider cannot be listed: {error}")))?;
         self.patiently(async || self.check_permissions().await).await?;
-        let pods = self.patiently(async || self.second_look().await).await?;
+        let (pods, due) = self.patiently(async || self.second_look().await).await?;
+        // Before any eviction, so that a successor that never gets ready costs no other pod.
+        surges.start(due).await?;
 
         let mut drain = Drain::new(self, pods);
-        drain.evict_workloads().await?;
+        drain.evict_workloads(surges).await?;
         if !self.is_dead() {
             // Volumes detach through the CSI driver's daemon, so it goes after them.
             self.wait_while(rules.detach_timeout, "volumes are still attached", async |node| {

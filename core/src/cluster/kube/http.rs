@@ -157,9 +157,11 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    pub const FORBIDDEN: u16 = 403;
     pub const NOT_FOUND: u16 = 404;
     pub const CONFLICT: u16 = 409;
     pub const GONE: u16 = 410;
+    pub const INVALID: u16 = 422;
     pub const TOO_MANY_REQUESTS: u16 = 429;
 
     pub fn new(message: impl Into<String>) -> Self {
@@ -213,7 +215,7 @@ impl From<std::io::Error> for Failure {
 impl From<Failure> for ClusterError {
     fn from(failure: Failure) -> Self {
         match failure.code {
-            Some(403) => Self::Forbidden(failure.message),
+            Some(Failure::FORBIDDEN) => Self::Forbidden(failure.message),
             Some(Failure::NOT_FOUND) => Self::NotFound,
             Some(Failure::CONFLICT) => Self::Conflict,
             _ => Self::Failed(failure.message),

@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use dashmap::DashMap;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::api::{DeleteParams, EvictParams, GetParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, EvictParams, GetParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny};
 use serde_json::Value;
@@ -34,7 +34,9 @@ use self::list::Query;
 use self::objects::Stored;
 use self::outline::Undecodable;
 use self::watch::{Update, Versioned, follow};
-use super::{Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope, Unreadable};
+use super::{
+    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, PodEdit, Scope, Unreadable,
+};
 
 /// Finished pods take no room and need no eviction, and a cluster that runs jobs has many.
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -215,6 +217,29 @@ impl Cluster for KubeCluster {
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {
         self.update(&collection_of(Kind::Node, ""), name, None, |node| edit.apply(node)).await
+    }
+
+    async fn edit_pod(&self, pod: &Key, uid: &str, edit: &PodEdit) -> Result<(), ClusterError> {
+        let pods = collection_of(Kind::Pod, &pod.namespace);
+        let send = async |patch: Value| {
+            let request = pods.patch(&pod.name, &PatchParams::default(), &Patch::Strategic(patch));
+            found(self.connection.call_once::<IgnoredAny>(request).await)
+        };
+        if let Some(patch) = edit.patch_with_owner(uid) {
+            match send(patch).await {
+                // Some clusters let only those set an owner who may delete the pod. The ReplicaSet then adopts it.
+                Err(Failure { code: Some(Failure::FORBIDDEN | Failure::INVALID), .. }) => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        match send(edit.patch(uid)).await {
+            Err(Failure { code: Some(Failure::CONFLICT | Failure::INVALID), .. })
+                if self.pod_is_gone(pod, uid).await =>
+            {
+                Ok(())
+            }
+            outcome => Ok(outcome.map(drop)?),
+        }
     }
 
     async fn evict(&self, pod: &Key, uid: &str, grace: Option<Duration>) -> Result<(), ClusterError> {

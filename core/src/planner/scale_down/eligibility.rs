@@ -9,10 +9,11 @@ use super::evictions;
 use super::volumes::{self, Losses};
 use crate::Memory;
 use crate::names::{SAFE_TO_EVICT, SCALE_DOWN_DISABLED};
-use crate::plan::{Blocker, Keep, NodeState, Wait};
+use crate::plan::{Blocker, Keep, NodeState, SingleReplica, Wait};
 use crate::planner::feedback::disruptions::held_until;
 use crate::planner::state::usage::{evictees, is_expendable};
 use crate::planner::state::{ClusterState, InstanceInfo, NodeInfo};
+use crate::planner::surge::{self, Departure, Surge};
 
 /// A node that nothing forbids removing.
 pub struct Candidate<'a> {
@@ -26,6 +27,10 @@ pub struct Candidate<'a> {
     pub largest_pod: i64,
     /// A pod that has to finish first.
     pub unfinished: Option<&'a Key>,
+    /// The pods that are started elsewhere first.
+    pub surges: Vec<Surge>,
+    /// Those, and the single replicas for which that cannot be done.
+    pub single_replicas: Vec<SingleReplica>,
 }
 
 impl Candidate<'_> {
@@ -80,6 +85,33 @@ impl Candidate<'_> {
     }
 }
 
+impl<'a> Candidate<'a> {
+    /// Notes how a pod leaves, and returns the budget that it draws on.
+    fn add_eviction(
+        &mut self,
+        snapshot: &'a Snapshot,
+        pod: &Pod,
+        departure: Option<Departure>,
+    ) -> Result<Option<&'a Budget>, Blocker> {
+        match departure {
+            None => evictions::budget_drawn_on(snapshot, pod),
+            Some(Departure::AfterRollout) => Err(Blocker::RollingOut),
+            Some(Departure::Surge(surge)) => {
+                self.surges.push(surge);
+                self.single_replicas.push(SingleReplica { pod: pod.key.clone(), gap: None });
+                evictions::budget_drawn_on_after_surge(snapshot, pod)
+            }
+            Some(Departure::Gap(cause)) => {
+                self.single_replicas.push(SingleReplica { pod: pod.key.clone(), gap: Some(cause.clone()) });
+                evictions::budget_drawn_on(snapshot, pod).map_err(|blocker| match blocker {
+                    Blocker::Budget(budget) => Blocker::BudgetWithoutSurge(budget, cause),
+                    other => other,
+                })
+            }
+        }
+    }
+}
+
 /// The rules that do not look at a node's pods. Returns the instance that it is.
 pub fn standing<'a>(state: &'a ClusterState<'a>, info: &NodeInfo) -> Result<&'a InstanceInfo<'a>, Keep> {
     let instance = &state.instances[info.instance.ok_or(Keep::Unmanaged)?];
@@ -116,6 +148,8 @@ pub fn contents<'a>(
         budgets: Vec::new(),
         largest_pod: 0,
         unfinished: None,
+        surges: Vec::new(),
+        single_replicas: Vec::new(),
     };
     let rules = evictions::Rules::new(state, info.state == NodeState::Ready);
     let pods = evictees(state.snapshot, info.id);
@@ -125,9 +159,14 @@ pub fn contents<'a>(
             candidate.unfinished = Some(&pod.key);
             continue;
         }
+        if pod.origin().is_some() {
+            let cause = format!("pod {} is being put back in its ReplicaSet", pod.key);
+            return Err(Keep::GaveUp { cause, until: state.now });
+        }
         rules.allow(pod).map_err(keep)?;
         candidate.largest_pod = candidate.largest_pod.max(pod.requests().bulk());
-        if let Some(budget) = evictions::budget_drawn_on(state.snapshot, pod).map_err(keep)? {
+        let departure = surge::departure(state, info, &rules, pod);
+        if let Some(budget) = candidate.add_eviction(state.snapshot, pod, departure).map_err(keep)? {
             match candidate.budgets.iter_mut().find(|(known, _)| std::ptr::eq(*known, budget)) {
                 Some((_, needed)) => *needed += 1,
                 None => candidate.budgets.push((budget, 1)),

@@ -14,6 +14,7 @@ use crate::plan::Blocker;
 use crate::planner::state::ClusterState;
 use crate::planner::state::taints::CORDON;
 use crate::planner::state::usage::is_expendable;
+use crate::planner::surge;
 
 pub struct Rules<'a> {
     state: &'a ClusterState<'a>,
@@ -124,6 +125,15 @@ pub fn budget_drawn_on<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Option<&
         return Err(Blocker::Budget(budget.metadata.key()));
     }
     Ok(Some(budget))
+}
+
+/// The same for a pod whose successor is ready first.
+pub fn budget_drawn_on_after_surge<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Result<Option<&'a Budget>, Blocker> {
+    let mut budgets = snapshot.budgets_of(pod);
+    match (budgets.next(), budgets.next()) {
+        (Some(budget), None) if surge::is_covered(budget) => Ok(None),
+        _ => budget_drawn_on(snapshot, pod),
+    }
 }
 
 /// A budget whose status is behind its spec allows nothing.
