@@ -26,7 +26,8 @@ pub async fn observe(
     settings: &Settings,
 ) -> Result<(Vec<Object>, Situation), Error> {
     let (mut objects, mut unreadable) = (Vec::new(), Vec::new());
-    for listing in try_join_all(Kind::ALL.map(|kind| list(cluster, kind))).await? {
+    let kinds = crate::permissions::observed_kinds(cluster, settings).await?;
+    for listing in try_join_all(kinds.into_iter().map(|kind| list(cluster, kind))).await? {
         objects.extend(listing.objects);
         unreadable.extend(listing.unreadable);
     }

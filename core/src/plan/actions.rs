@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tidewater_provider::{Price, ProviderError};
 use tidewater_sim::Key;
 
-use super::PodRef;
+use super::{PodRef, SingleReplica};
 use crate::InstanceRef;
 
 /// New instances of one offering.
@@ -77,6 +77,9 @@ pub struct Removal {
     /// Those whose claims are left alone, since they go with their pods or work on other nodes too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub abandoned: Vec<ClaimRelease>,
+    /// The pods among the moves that are the only ones of their Deployments, if those are to move without a gap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub single_replicas: Vec<SingleReplica>,
 }
 
 /// Why a node goes.

@@ -7,6 +7,7 @@ mod groups;
 mod nodes;
 mod pods;
 mod rotation;
+mod surge;
 mod wording;
 
 pub use actions::{
@@ -18,6 +19,7 @@ pub use nodes::{Blocker, Fate, Keep, NodeReport, NodeState, VolumeHold, Wait};
 pub use pods::{Obstacle, Outcome, PendingPods, PodRef, Verdict};
 pub use rotation::{Rotation, Snag, Step, Turn};
 use serde::{Deserialize, Serialize};
+pub use surge::{NoSurge, SingleReplica};
 use tidewater_provider::Price;
 pub use wording::{counted, monthly, time};
 

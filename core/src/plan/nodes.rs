@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use tidewater_provider::{Drift, Price};
 use tidewater_sim::{Key, Rejection};
 
-use super::{Halt, Limit, RemovalCause};
+use super::{Halt, Limit, NoSurge, RemovalCause};
 
 /// A Node, or an instance or order that has none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,6 +152,10 @@ pub enum Blocker {
     LocalStorage(SmolStr),
     /// This disruption budget allows no eviction, even with every pod healthy.
     Budget(Key),
+    /// This budget allows no eviction, and for this cause the pod cannot be started elsewhere first.
+    BudgetWithoutSurge(Key, NoSurge),
+    /// It is to be started elsewhere first, which has to wait until its Deployment has rolled out.
+    RollingOut,
     /// Several budgets select it, which the Eviction API refuses.
     SeveralBudgets,
     /// It would not run again before the node is gone, and this budget would stop the drain until it does.

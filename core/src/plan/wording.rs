@@ -61,6 +61,7 @@ impl Display for Removal {
         if !self.moves.is_empty() {
             write!(f, "; evicts {}", counted(self.moves.len(), "pod"))?;
         }
+        self.single_replicas.iter().try_for_each(|replica| write!(f, "; {replica}"))?;
         self.releases.iter().try_for_each(|release| write!(f, "; deletes the disposable claim {}", release.claim))?;
         self.abandoned
             .iter()
@@ -328,6 +329,10 @@ impl Display for Blocker {
             }
             Self::LocalStorage(volume) => write!(f, "keeps data on the node, in volume {volume}"),
             Self::Budget(budget) => write!(f, "is under disruption budget {budget}, which allows no eviction"),
+            Self::BudgetWithoutSurge(budget, cause) => {
+                write!(f, "{}, and cannot be started elsewhere first, as {cause}", Self::Budget(budget.clone()))
+            }
+            Self::RollingOut => f.write_str("is the single replica of a Deployment that is rolling out"),
             Self::SeveralBudgets => f.write_str("is under several disruption budgets, so it cannot be evicted"),
             Self::BudgetDeadlock(budget) => {
                 write!(
@@ -355,7 +360,10 @@ impl Blocker {
             Self::FewReplicas(_) => "add replicas, or lower the minimum replica count".into(),
             Self::SystemPod(_) => format!("wait, or annotate the pod {SAFE_TO_EVICT}=true"),
             Self::LocalStorage(volume) => format!("annotate the pod {SAFE_TO_EVICT_LOCAL_VOLUMES}={volume}"),
-            Self::Budget(_) | Self::BudgetDeadlock(_) => "loosen the budget, or add replicas".into(),
+            Self::Budget(_) | Self::BudgetDeadlock(_) | Self::BudgetWithoutSurge(..) => {
+                "loosen the budget, or add replicas".into()
+            }
+            Self::RollingOut => "let the rollout finish, or undo it".into(),
             Self::SeveralBudgets => "make the budgets' selectors distinct".into(),
             Self::NodesLinger => "run a cloud controller; this holds until it has deleted a Node promptly".into(),
             Self::Regretted(_) => "wait".into(),

@@ -112,9 +112,11 @@ impl Forecast {
     }
 
     fn take_out(&mut self, state: &ClusterState<'_>, node: &NodeInfo) {
-        // Other controllers replace a pod as soon as it is terminating, so its replacement is already known.
+        // Other controllers replace a pod as soon as it is terminating or released, so its replacement is already known.
         let is_unreplaced = |pod: &Pod| pod.deleted.is_none() || pod.owner().is_some_and(|it| it.kind == "StatefulSet");
-        let moves = |pod: &&Arc<Pod>| is_workload(pod) && !is_expendable(pod, state.settings) && is_unreplaced(pod);
+        let moves = |pod: &&Arc<Pod>| {
+            is_workload(pod) && !is_expendable(pod, state.settings) && is_unreplaced(pod) && pod.origin().is_none()
+        };
         if node.state == NodeState::Leaving {
             self.expected.extend(state.snapshot.pods_on(node.id).filter(moves).map(|pod| pod.replacement()));
         }

@@ -43,6 +43,7 @@ mod scale_down;
 mod scale_up;
 mod state;
 mod summary;
+mod surge;
 
 pub(crate) use self::scale_down::volumes::claim_of;
 
@@ -57,6 +58,7 @@ use self::offers::Offers;
 use self::scale_up::Market;
 use self::state::ClusterState;
 pub(crate) use self::state::usage::{has_had_its_time, is_workload};
+pub(crate) use self::surge::Surge;
 use crate::{Memory, Plan, Settings, Situation};
 
 /// Plans on the calling thread, with the built-in expanders.

@@ -49,6 +49,7 @@ impl Explanation {
         let (cpu, memory) = (describe::percent(node.cpu), describe::percent(node.memory));
         let stays = matches!(node.fate, Fate::Kept(_));
         let claims = removal.iter().flat_map(|removal| &removal.releases).map(|release| release.claim.to_string());
+        let singles = removal.iter().flat_map(|removal| &removal.single_replicas).map(ToString::to_string);
         let facts = [
             ("Outlook", Some(summary.clone())),
             ("To release it", remedy.clone()),
@@ -63,6 +64,7 @@ impl Explanation {
             ),
             (if stays { "Costs" } else { "Saves" }, node.price.as_ref().map(|price| monthly(price, 1))),
             ("Paid until", node.paid_until.map(|until| time(&until).to_string())),
+            ("Single replicas", singles.reduce(|all, single| format!("{all}; {single}"))),
             ("Deletes claims", claims.reduce(|all, claim| format!("{all}, {claim}"))),
         ];
         let facts = facts.into_iter().filter_map(|(label, fact)| Some([label.to_owned(), fact?]));

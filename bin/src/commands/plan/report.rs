@@ -130,7 +130,8 @@ fn purchase_row(purchase: &Purchase) -> [String; 4] {
 fn removal_row(removal: &Removal) -> [String; 4] {
     let evictions = (!removal.moves.is_empty()).then(|| format!("evicts {}", counted(removal.moves.len(), "pod")));
     let claims = removal.releases.iter().map(|release| format!("deletes the disposable claim {}", release.claim));
-    let why: Vec<_> = [removal.cause.to_string()].into_iter().chain(evictions).chain(claims).collect();
+    let singles = removal.single_replicas.iter().map(ToString::to_string);
+    let why: Vec<_> = [removal.cause.to_string()].into_iter().chain(evictions).chain(singles).chain(claims).collect();
     let saving = change(removal.price.as_ref(), -1.0);
     [format!("remove {}", removal.node), removal.instance.group.clone(), saving, why.join("; ")]
 }

@@ -82,6 +82,7 @@ impl Orchestrator {
                 context,
             );
         }
+        self.put_back_released_pods();
         self.unseen_marks.retain(|_, (_, again)| Instant::now() < *again);
         plan.marks.iter().for_each(|mark| self.mark(mark, context));
         plan.removals.iter().for_each(|removal| self.remove(removal, context));

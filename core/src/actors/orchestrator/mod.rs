@@ -8,6 +8,7 @@ mod deleted_nodes;
 mod dispatch;
 mod outcomes;
 mod questions;
+mod released;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +29,7 @@ use tokio::time::Instant;
 
 use self::agenda::Agenda;
 pub use self::outcomes::Outcome;
-pub use self::questions::{Attachments, LookAgain, PodsOn, WindDown};
+pub use self::questions::{Attachments, LookAgain, PodsOn, Successors, WindDown};
 use self::view::{News, View};
 use super::planning::Planning;
 use super::provider::{Link, Providers};
@@ -74,6 +75,7 @@ pub struct Orchestrator {
     /// The marks that were made and that the watch has yet to show, each with when it may be made again.
     unseen_marks: BTreeMap<String, (MarkChange, Instant)>,
     node_edits: Arc<Semaphore>,
+    put_back: released::PutBack,
 
     agenda: Agenda,
     alarm: Option<(Instant, SpawnHandle)>,
@@ -113,7 +115,7 @@ impl Orchestrator {
         threads: Threads,
     ) -> Addr<Self> {
         let (shared, settings) = (vital.0.clone(), &parts.settings);
-        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| permissions::may_watch(missing, *kind)).collect();
+        let kinds = permissions::watched_kinds(missing, settings);
         let config_map = |name: &str| parts.cluster.watch_config_map(&Key::new(&settings.namespace, name));
         let watch = |&kind| parts.cluster.watch(kind).map(move |change| Input::Watched(kind, change)).boxed();
         let mut inputs: Vec<BoxStream<'static, Input>> = kinds.iter().map(watch).collect();
@@ -152,6 +154,7 @@ impl Orchestrator {
                 marks: BTreeMap::new(),
                 unseen_marks: BTreeMap::new(),
                 node_edits: Arc::new(Semaphore::new(NODE_EDITS_AT_ONCE)),
+                put_back: BTreeMap::new(),
                 agenda: Agenda::default(),
                 alarm: None,
                 in_planning: None,

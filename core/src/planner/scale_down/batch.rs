@@ -133,6 +133,7 @@ impl<'a> Batch<'a> {
                 moves: moves.collect(),
                 releases: candidate.losses.releases.clone(),
                 abandoned: candidate.losses.abandoned.clone(),
+                single_replicas: candidate.single_replicas.clone(),
             });
             match proposal.reason {
                 RemovalCause::Underused => draft.memory.disruptions.push(proposal.begin(self.judge.market)),

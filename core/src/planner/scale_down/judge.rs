@@ -29,6 +29,7 @@ use crate::planner::needs::{Baseline, keeps_headroom};
 use crate::planner::offers::OfferIx;
 use crate::planner::scale_up::Market;
 use crate::planner::state::usage::{evictees, workload_of};
+use crate::planner::surge;
 
 const SHUFFLES: usize = 4;
 /// Each order costs pods times nodes, and the shuffled ones end at this many in all.
@@ -235,6 +236,7 @@ impl<'a> Trial<'a> {
             }
             shrunk.extend(candidate.is_ready().then_some(candidate.instance.group));
             self.check_drain(candidate, placer)?;
+            surge::check_room(&mut self.snapshot, candidate.id(), &candidate.surges, placer)?;
         }
         leaving.for_each(|candidate| candidate.take_out_of(&mut self.snapshot));
         self.baseline.check(self.market, &self.snapshot, &shrunk, &refilled)?;

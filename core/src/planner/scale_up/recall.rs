@@ -57,7 +57,9 @@ fn take_back(packing: &mut Packing<'_>, instance: &InstanceInfo<'_>, memory: &Me
 
     let before = snapshot.checkpoint();
     let id = snapshot.add_node(Arc::new(without_removal_marks(state.snapshot.node(leaving))));
-    state.snapshot.pods_on(leaving).filter(|pod| !ends_soon(pod, state.now)).for_each(|pod| snapshot.place(pod, id));
+    // Of a released pod and its successor, only one is left once the drain is off.
+    let stays = |pod: &&Arc<Pod>| !ends_soon(pod, state.now) && pod.origin().is_none();
+    state.snapshot.pods_on(leaving).filter(stays).for_each(|pod| snapshot.place(pod, id));
     node_pods::add_missing(snapshot, id, memory, &state.groups[instance.group].spec.name);
     packing.grant(stranded.into_iter().map(|class| (id, class, u32::MAX)).collect());
     if packing.has_load(id) {

@@ -1,6 +1,7 @@
 //! Which unbound pods may buy a node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidewater_base::duration;
 use tidewater_sim::packing::Class;
@@ -14,6 +15,10 @@ use crate::planner::draft::Draft;
 use crate::planner::feedback::backs_off_until;
 use crate::planner::state::ClusterState;
 use crate::planner::state::usage::is_expendable;
+use crate::planner::surge::Leftovers;
+
+/// How long the successor of a surge that is being undone may take to go, before it is looked at again.
+const LEFTOVER_TIME: Duration = Duration::from_mins(1);
 
 /// The unbound pods that may not.
 #[derive(Default)]
@@ -45,10 +50,13 @@ pub fn sort_out(state: &ClusterState<'_>, snapshot: &mut Snapshot, draft: &mut D
     let mut unbound: Vec<_> = state.snapshot.unbound_pods().filter(|pod| pod.deleted.is_none()).collect();
     unbound.sort_unstable_by_key(|pod| (pod.created, &pod.key));
     let (mut triage, mut wanting) = (Triage::default(), Vec::new());
+    let leftovers = Leftovers::new(state);
     for pod in unbound {
         let bypassed = state.settings.scale_up.bypassed_schedulers.iter().any(|name| name == pod.scheduler_name());
         let is_pending = pod.unschedulable || bypassed || state.situation.assume_unschedulable;
-        match excuse(state, snapshot, pod, &draft.memory) {
+        let is_left_over =
+            || leftovers.contains(pod).then(|| Outcome::Delayed { until: after(state.now, LEFTOVER_TIME) });
+        match excuse(state, snapshot, pod, &draft.memory).or_else(is_left_over) {
             None if is_pending => wanting.push(pod.clone()),
             // A gated pod, or one of another scheduler, may never be marked, yet its owner will ask why it waits.
             None => match snapshot.probe(pod).blocked() {

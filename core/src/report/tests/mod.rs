@@ -92,6 +92,7 @@ fn removal() -> Removal {
         moves: vec![],
         releases: vec![],
         abandoned: vec![],
+        single_replicas: vec![],
     }
 }
 
