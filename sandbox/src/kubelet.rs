@@ -8,6 +8,7 @@ use tidewater_sim::wire::{Condition, Kind, Node, Pod};
 
 use crate::agenda::{Agenda, Step};
 use crate::api_server::{Delta, Store};
+use crate::workload::NEVER_READY;
 
 const START_TIME: Duration = Duration::from_secs(2);
 
@@ -37,7 +38,8 @@ pub(crate) fn take_up(pod: &Pod, store: &Store, agenda: &mut Agenda) {
 }
 
 pub(crate) fn start(key: &Key, store: &mut Store) {
-    edit_live(key, store, "Running", true);
+    let gets_ready = store.get::<Pod>(key).is_some_and(|pod| !pod.metadata.labels.contains_key(NEVER_READY));
+    edit_live(key, store, "Running", gets_ready);
 }
 
 pub(crate) fn finish(key: &Key, store: &mut Store) {

@@ -52,7 +52,10 @@ impl Scheduler {
         match delta.views::<wire::Pod>() {
             (None, Some(new)) if new.spec.node_name.is_empty() => self.queue.push_back(new.metadata.key()),
             (Some(old), Some(new)) if presence(old) == presence(new) && !new.status.is_finished() => {}
-            _ => self.retry |= changed && !matches!(object.kind(), Kind::Budget | Kind::Job | Kind::ReplicaSet),
+            _ => {
+                self.retry |=
+                    changed && !matches!(object.kind(), Kind::Budget | Kind::Job | Kind::ReplicaSet | Kind::Deployment)
+            }
         }
     }
 

@@ -12,6 +12,9 @@ use tidewater_sim::wire::{
 
 use crate::Disk;
 
+/// The label of a pod that starts, and fails its readiness probe for ever.
+pub(crate) const NEVER_READY: &str = "sandbox.tidewater.dev/never-ready";
+
 /// Pods of one template in one namespace, by default `default`, and the controller that keeps them. Each has the label `app`.
 ///
 /// ```
@@ -27,7 +30,18 @@ pub struct Workload {
     pub(crate) template: PodTemplate,
     /// What admission adds to each pod.
     pub(crate) injected: Option<Container>,
-    pub(crate) max_unavailable: Option<i32>,
+    pub(crate) budget: Option<Demand>,
+    /// Whether a Deployment's strategy is `Recreate`.
+    pub(crate) recreates: bool,
+    /// How many of its pods there may be.
+    pub(crate) quota: Option<usize>,
+}
+
+/// What a disruption budget asks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Demand {
+    MaxUnavailable(i32),
+    MinAvailable(i32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +93,7 @@ impl Workload {
         template.metadata.labels.insert("app", name);
         template.spec.containers.push(Container { name: "main".into(), ..Container::default() });
         let (name, namespace) = (name.into(), "default".into());
-        Self { name, namespace, style, replicas, template, injected: None, max_unavailable: None }
+        Self { name, namespace, style, replicas, template, injected: None, budget: None, recreates: false, quota: None }
     }
 
     /// How many pods it wants.
@@ -186,7 +200,27 @@ impl Workload {
 
     /// A disruption budget lets this many of the pods be unavailable.
     pub fn max_unavailable(self, pods: u16) -> Self {
-        Self { max_unavailable: Some(pods.into()), ..self }
+        Self { budget: Some(Demand::MaxUnavailable(pods.into())), ..self }
+    }
+
+    /// A disruption budget keeps this many of the pods available.
+    pub fn min_available(self, pods: u16) -> Self {
+        Self { budget: Some(Demand::MinAvailable(pods.into())), ..self }
+    }
+
+    /// A Deployment's strategy is `Recreate`, which allows no surge.
+    pub fn recreating(self) -> Self {
+        Self { recreates: true, ..self }
+    }
+
+    /// No pod is made while there are this many that are not terminating.
+    pub fn quota(self, pods: usize) -> Self {
+        Self { quota: Some(pods), ..self }
+    }
+
+    /// The pods start, but never get ready.
+    pub fn never_ready(self) -> Self {
+        self.with(|template| template.metadata.labels.insert(NEVER_READY, "true"))
     }
 
     /// Changes the pods' template in any other way.

@@ -14,11 +14,11 @@ use futures::stream::{self, BoxStream, StreamExt};
 pub use store::{Delta, Store, View};
 use tidewater_core::Clock;
 use tidewater_core::cluster::{
-    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope,
+    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, PodEdit, Scope,
 };
 use tidewater_provider::async_trait;
-use tidewater_sim::Key;
 use tidewater_sim::wire::{self, Kind, Object};
+use tidewater_sim::{Key, Origin, Owner};
 use tokio::sync::mpsc;
 
 use crate::locked;
@@ -141,6 +141,18 @@ impl Cluster for MemoryCluster {
         })
     }
 
+    async fn edit_pod(&self, pod: &Key, uid: &str, edit: &PodEdit) -> Result<(), ClusterError> {
+        self.authorize("patch", "pods")?;
+        self.with(|store| {
+            store.edit(pod, |pod: &mut wire::Pod| {
+                if pod.metadata.uid == uid {
+                    apply(edit, &mut pod.metadata);
+                }
+            });
+        });
+        Ok(())
+    }
+
     async fn evict(&self, pod: &Key, uid: &str, grace: Option<Duration>) -> Result<(), ClusterError> {
         self.authorize("create", "pods/eviction")?;
         self.with(|store| eviction::evict(store, pod, uid, grace))
@@ -202,6 +214,18 @@ impl Cluster for MemoryCluster {
         let stored = Lease { version: Some(extras.lease_writes.to_string()), ..lease.clone() };
         extras.leases.insert(key.clone(), stored.clone());
         Ok(stored)
+    }
+}
+
+fn apply(edit: &PodEdit, pod: &mut wire::Meta) {
+    if let PodEdit::Release(origin) = edit {
+        pod.labels.remove(Origin::LABEL);
+        pod.annotations.insert(Origin::ANNOTATION, origin.annotation_for(&pod.uid));
+    } else if let PodEdit::PutBack(origin) = edit {
+        let Owner { api_version, kind, name, uid } = origin.owner.clone();
+        pod.labels.insert(Origin::LABEL, origin.hash.clone());
+        pod.annotations.remove(Origin::ANNOTATION);
+        pod.owner_references = vec![wire::OwnerReference { api_version, kind, name, uid, controller: true }];
     }
 }
 

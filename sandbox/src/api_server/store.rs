@@ -42,7 +42,20 @@ macro_rules! views {
     )*};
 }
 
-views!(Pod, Node, Namespace, Claim, Volume, StorageClass, CsiNode, CsiDriver, VolumeAttachment, DaemonSet, Budget);
+views!(
+    Pod,
+    Node,
+    Namespace,
+    Claim,
+    Volume,
+    StorageClass,
+    CsiNode,
+    CsiDriver,
+    VolumeAttachment,
+    DaemonSet,
+    Budget,
+    Deployment
+);
 
 /// One write.
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! The workload controllers, which also keep their budgets' status.
 
+mod adoption;
 mod objects;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +30,8 @@ struct Set {
     workload: Workload,
     slots: Vec<Slot>,
     pods_made: u64,
+    /// The pods that it has let go of, and that have not ended.
+    released: BTreeSet<Key>,
 }
 
 /// One replica, through all the pods that stand for it.
@@ -54,9 +57,10 @@ impl Controllers {
             self.changed_nodes.extend(store.all::<Node>().map(|node| node.metadata.name.clone()));
             self.daemon_sets.insert(name, workload);
         } else {
-            let (slots, pods_made) = self.sets.remove(&name).map(|set| (set.slots, set.pods_made)).unwrap_or_default();
+            let (slots, pods_made, released) =
+                self.sets.remove(&name).map(|set| (set.slots, set.pods_made, set.released)).unwrap_or_default();
             self.changed_sets.insert(name.clone());
-            self.sets.insert(name, Set { workload, slots, pods_made });
+            self.sets.insert(name, Set { workload, slots, pods_made, released });
         }
     }
 
@@ -122,6 +126,9 @@ impl Controllers {
 
 impl Set {
     fn reconcile(&mut self, places: &mut BTreeMap<Key, usize>, store: &mut Store) {
+        if self.workload.style == Style::Deployment {
+            self.release_and_adopt(places, store);
+        }
         let wanted = self.workload.replicas as usize;
         for surplus in self.slots.drain(wanted.min(self.slots.len())..).filter_map(|slot| slot.pod) {
             places.remove(&surplus);
@@ -132,8 +139,12 @@ impl Set {
             self.vacate(place, places, store);
             self.fill(place, places, store);
         }
-        let pods = self.slots.iter().filter_map(|slot| store.get::<Pod>(slot.pod.as_ref()?));
-        objects::report_budget(&self.workload, pods.filter(|pod| is_healthy(pod)).count(), store);
+        let healthy = self.pods().filter_map(|key| store.get(key)).filter(|pod| is_healthy(pod)).count();
+        objects::report_budget(&self.workload, self.pods().count(), healthy, store);
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Key> {
+        self.slots.iter().filter_map(|slot| slot.pod.as_ref()).chain(&self.released)
     }
 
     /// Lets go of a pod that has ended or is ending.
@@ -152,11 +163,12 @@ impl Set {
     }
 
     fn fill(&mut self, place: usize, places: &mut BTreeMap<Key, usize>, store: &mut Store) {
+        let is_at_quota = self.workload.quota.is_some_and(|most| self.pods().count() >= most);
         let (slot, workload) = (&mut self.slots[place], &self.workload);
         if let Style::StatefulSet(disk) = workload.style {
             objects::ensure_claim(workload, disk, place, store);
         }
-        if slot.done || slot.pod.is_some() {
+        if slot.done || slot.pod.is_some() || is_at_quota {
             return;
         }
         let number = if let Style::StatefulSet(_) = workload.style { place as u64 } else { self.pods_made };

@@ -1,15 +1,15 @@
 //! The API objects that a workload stands for.
 
 use smol_str::{SmolStr, format_smolstr};
-use tidewater_sim::Key;
 use tidewater_sim::wire::{
     Budget, BudgetSpec, BudgetStatus, Claim, ClaimSource, Controller, ControllerSelector, ControllerSpec, DaemonSet,
-    DaemonSetSpec, IntOrString, Kind, Meta, Node, Object, OwnerReference, Pod, PodVolume, TemplateHead,
+    DaemonSetSpec, Deployment, IntOrString, Kind, Meta, Node, Object, OwnerReference, Pod, PodVolume, TemplateHead,
 };
+use tidewater_sim::{Key, Origin};
 
 use crate::Disk;
 use crate::api_server::Store;
-use crate::workload::{Style, Workload};
+use crate::workload::{Demand, Style, Workload};
 
 fn meta(workload: &Workload) -> Meta {
     Meta::named(workload.namespace.clone(), workload.name.clone())
@@ -40,7 +40,14 @@ pub(super) fn publish(workload: &Workload, store: &mut Store) {
     };
     let wanted = Some(replicas(workload));
     match workload.style {
-        Style::Deployment => store.put_object(Object::ReplicaSet(controller(wanted, Vec::new()))),
+        Style::Deployment => {
+            store.put(deployment(workload));
+            let mut set = controller(wanted, Vec::new());
+            set.metadata
+                .owner_references
+                .extend(store.object(Kind::Deployment, &meta(workload).key()).map(reference_to));
+            store.put_object(Object::ReplicaSet(set));
+        }
         Style::StatefulSet(disk) => {
             store.put_object(Object::StatefulSet(controller(wanted, vec![disk.claim_template()])))
         }
@@ -53,10 +60,30 @@ pub(super) fn publish(workload: &Workload, store: &mut Store) {
         }
         Style::NodeAgent | Style::Bare => {}
     }
-    let Some(most) = workload.max_unavailable else { return store.remove(Kind::Budget, &meta(workload).key()) };
-    let (selector, max_unavailable) = (Some(workload.selector()), Some(IntOrString::Int(most)));
-    let spec = BudgetSpec { selector, max_unavailable, ..BudgetSpec::default() };
+    let mut spec = BudgetSpec { selector: Some(workload.selector()), ..BudgetSpec::default() };
+    match workload.budget {
+        Some(Demand::MaxUnavailable(most)) => spec.max_unavailable = Some(IntOrString::Int(most)),
+        Some(Demand::MinAvailable(least)) => spec.min_available = Some(IntOrString::Int(least)),
+        None => return store.remove(Kind::Budget, &meta(workload).key()),
+    }
     store.put(Budget { metadata: meta(workload), spec, status: BudgetStatus::default() });
+}
+
+fn deployment(workload: &Workload) -> Deployment {
+    let mut deployment = Deployment { metadata: meta(workload), ..Deployment::default() };
+    (deployment.spec.replicas, deployment.status.replicas) = (Some(replicas(workload)), replicas(workload));
+    deployment.spec.strategy.r#type = if workload.recreates { "Recreate" } else { "RollingUpdate" }.into();
+    deployment
+}
+
+fn reference_to(owner: &Object) -> OwnerReference {
+    OwnerReference {
+        api_version: format_smolstr!("{}/{}", owner.kind().group(), owner.kind().version()),
+        kind: owner.kind().name().into(),
+        name: owner.meta().name.clone(),
+        uid: owner.meta().uid.clone(),
+        controller: true,
+    }
 }
 
 pub(super) fn withdraw(workload: &Workload, store: &mut Store) {
@@ -65,10 +92,13 @@ pub(super) fn withdraw(workload: &Workload, store: &mut Store) {
     }
 }
 
-pub(super) fn report_budget(workload: &Workload, healthy: usize, store: &mut Store) {
-    let Some(most) = workload.max_unavailable else { return };
-    let (expected_pods, current_healthy) = (replicas(workload), healthy.try_into().unwrap_or(i32::MAX));
-    let desired_healthy = (expected_pods - most).max(0);
+pub(super) fn report_budget(workload: &Workload, pods: usize, healthy: usize, store: &mut Store) {
+    let [pods, current_healthy] = [pods, healthy].map(|count| count.try_into().unwrap_or(i32::MAX));
+    let (expected_pods, desired_healthy) = match workload.budget {
+        Some(Demand::MaxUnavailable(most)) => (replicas(workload), (replicas(workload) - most).max(0)),
+        Some(Demand::MinAvailable(least)) => (pods, least),
+        None => return,
+    };
     let disruptions_allowed = (current_healthy - desired_healthy).max(0);
     let status = BudgetStatus {
         disruptions_allowed,
@@ -84,13 +114,10 @@ pub(super) fn pod(workload: &Workload, name: SmolStr, store: &Store) -> Pod {
     let mut pod = workload.template.instantiate(workload.namespace.clone(), name);
     pod.spec.containers.extend(workload.injected.clone());
     let owner = controller_kind(workload).and_then(|kind| store.object(kind, &meta(workload).key()));
-    pod.metadata.owner_references.extend(owner.map(|owner| OwnerReference {
-        api_version: format_smolstr!("{}/{}", owner.kind().group(), owner.kind().version()),
-        kind: owner.kind().name().into(),
-        name: workload.name.clone(),
-        uid: owner.meta().uid.clone(),
-        controller: true,
-    }));
+    pod.metadata.owner_references.extend(owner.map(reference_to));
+    if workload.style == Style::Deployment {
+        pod.metadata.labels.insert(Origin::LABEL, "first");
+    }
     if workload.style == Style::NodeAgent {
         pod.metadata.owner_references.push(OwnerReference {
             api_version: "sandbox.tidewater.dev/v1".into(),

@@ -11,6 +11,7 @@ use tidewater_sandbox::{Delta, Disk, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Budget, Claim, Kind, Meta, Node, Object, Pod, Volume};
 
+use super::surges::{app_of, is_serving};
 use super::{Referee, has_taint, workloads_on};
 use crate::rig::link::is_unreadable;
 use crate::rig::mins;
@@ -31,6 +32,10 @@ pub struct History {
     pub evicted: BTreeMap<(SmolStr, SmolStr), Timestamp>,
     /// By node: when a pod last left it.
     last_departure: BTreeMap<SmolStr, Timestamp>,
+    /// By Deployment: when it was last written.
+    deployment_changed: BTreeMap<Key, Timestamp>,
+    /// By workload: when one of its pods last ceased to serve.
+    pod_lost: BTreeMap<Key, Timestamp>,
     /// Whether a volume could ever not be decoded. Such a one may be on any node.
     pub has_had_unreadable_volume: bool,
 }
@@ -71,6 +76,14 @@ impl History {
     /// Whether the object has had the mark from `time` until now.
     pub fn is_marked_since(&self, object: &Meta, mark: Mark, time: Timestamp) -> bool {
         self.marked.get(&(object.uid.clone(), mark)).is_some_and(|since| *since <= time)
+    }
+
+    pub fn has_deployment_changed_since(&self, app: &Key, time: Timestamp) -> bool {
+        self.deployment_changed.get(app).is_some_and(|at| *at >= time)
+    }
+
+    pub fn has_lost_a_pod_since(&self, app: &Key, time: Timestamp) -> bool {
+        self.pod_lost.get(app).is_some_and(|at| *at >= time)
     }
 
     pub fn has_node(&self, name: &str) -> bool {
@@ -178,7 +191,12 @@ impl Referee {
                     history.lost_nodes.remove(&node.metadata.name);
                 }
             }
+            Object::Deployment(_) => _ = self.history().deployment_changed.insert(object.key(), delta.at),
             Object::Pod(pod) => {
+                let (old, new) = delta.views::<Pod>();
+                if old.is_some_and(is_serving) && !new.is_some_and(is_serving) {
+                    self.history().pod_lost.insert(app_of(pod), delta.at);
+                }
                 self.history().track_marks(object, exists, delta.at);
                 if !exists {
                     self.history().last_departure.insert(pod.spec.node_name.clone(), delta.at);

@@ -10,7 +10,7 @@ use tidewater_sim::Key;
 use tidewater_sim::wire::{Budget, Claim, Condition, Node, Pod, Toleration, Volume, VolumeAttachment};
 
 use super::history::{Mark, is_local, landed_at, mounts};
-use super::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, workloads_on};
+use super::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_released, workloads_on};
 use crate::rig::link::HICCUP;
 use crate::rig::mins;
 
@@ -30,7 +30,7 @@ impl Referee {
         let is_old = pod.metadata.creation_timestamp.unwrap() + settings.scale_down.system_pod_hold_time <= self.now();
         let is_old_system_pod = pod.metadata.namespace == "kube-system" && is_old;
         let has_scratch_space = pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some());
-        pod.metadata.controller().is_none() || has_scratch_space && !is_old_system_pod
+        pod.metadata.controller().is_none() && !is_released(pod) || has_scratch_space && !is_old_system_pod
     }
 
     pub(super) fn judge_eviction(&self, key: &Key, uid: &str, grace: Option<Duration>, store: &Store) {
@@ -43,6 +43,7 @@ impl Referee {
             let is_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, horizon);
             self.require(!is_protected, || format!("a pod was evicted from a protected node: {name}"));
         }
+        self.judge_gap(pod, store);
         let is_newly_protected = {
             let history = self.history();
             let is_protected_since = |time| history.is_marked_since(&pod.metadata, Mark::Protected, time);
@@ -128,8 +129,8 @@ impl Referee {
             }
             let has_consent = self.history().had_consent_after(claim, horizon);
             self.require(has_consent, || format!("data was lost without consent: {volume} on {name}"));
-            let is_released = claim.metadata.deletion_timestamp.is_some();
-            self.require(is_released || !names_node, || format!("a claim outlives its data: {volume} on {name}"));
+            let is_deleted = claim.metadata.deletion_timestamp.is_some();
+            self.require(is_deleted || !names_node, || format!("a claim outlives its data: {volume} on {name}"));
         }
     }
 
