@@ -53,7 +53,7 @@ async fn every_kind_is_listed_and_a_pod_is_followed_until_it_finishes() {
     let missing: Vec<_> = missing.iter().map(|each| (each.permission.to_string(), each.required)).collect();
     assert_eq!(missing, [("delete persistentvolumeclaims".to_owned(), false)]);
 
-    for kind in Kind::ALL {
+    for kind in permissions::watched_kinds(&[], &settings) {
         let mut ends =
             cluster.watch(kind).filter(|change| std::future::ready(!matches!(change, Change::Applied(_)))).boxed();
         let seen = [next(&mut ends).await, next(&mut ends).await];

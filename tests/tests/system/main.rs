@@ -21,6 +21,7 @@ mod savings;
 mod scale_down;
 mod scale_up;
 mod support;
+mod surges;
 mod switching;
 
 /// The path of the program under test.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tidewater_core::InstanceRef;
 use tidewater_provider::Instance;
-use tidewater_sim::wire::Volume;
+use tidewater_sim::wire::{BudgetStatus, Volume};
 use tidewater_sim::{NodeId, Pod};
 
 use super::Case;
@@ -56,7 +56,11 @@ impl Case<'_> {
                 assert!(pod.owner().is_some(), "nothing would replace {}", pod.key);
             }
             let budgets: Vec<_> = self.snapshot.budgets_of(pod).filter(|_| pod.running && pod.ready).collect();
-            let allowed = budgets.len() < 2 && budgets.iter().all(|budget| budget.status.disruptions_allowed > 0);
+            let is_surged = removal.single_replicas.iter().any(|it| it.pod == pod.key && it.gap.is_none());
+            let allows = |it: &BudgetStatus| {
+                it.disruptions_allowed > 0 || (is_surged && it.current_healthy >= it.desired_healthy)
+            };
+            let allowed = budgets.len() < 2 && budgets.iter().all(|budget| allows(&budget.status));
             assert!(allowed, "a budget would refuse the eviction of {}", pod.key);
         }
     }

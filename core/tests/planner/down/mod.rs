@@ -4,6 +4,7 @@ mod budgets;
 mod drain_rules;
 mod judge;
 mod room;
+mod surges;
 mod timers;
 mod volumes;
 

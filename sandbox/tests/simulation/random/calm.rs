@@ -40,6 +40,7 @@ pub(super) async fn judge(rig: &Rig, setup: &Setup) {
     }
     the_price_is_true(rig, &fleet, &plan);
     nodes_are_left_as_found(rig);
+    rig.referee.judge_what_surges_left();
     every_pod_that_can_run_does(rig, setup).await;
 }
 

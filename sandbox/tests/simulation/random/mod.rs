@@ -4,6 +4,7 @@ pub mod calm;
 mod mischief;
 mod setup;
 mod storm;
+mod surge;
 mod workloads;
 
 use std::collections::BTreeMap;

@@ -198,6 +198,7 @@ fn random_settings(dice: &mut Rng) -> Settings {
     settings.scale_down.max_parallel_drains = dice.pick(&[1, 1, 3]);
     settings.scale_down.soft_taints = !dice.one_in(4);
     settings.drain.cordon = !dice.one_in(4);
+    settings.drain.surge_single_replicas = super::surge::dice_beside(dice).one_in(3);
     settings.consolidation.enabled = dice.one_in(3);
     let election = &mut settings.leader_election;
     election.enabled = dice.one_in(3);

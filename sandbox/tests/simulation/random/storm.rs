@@ -11,7 +11,7 @@ use tidewater_simulated::{Call, Fault};
 use tokio::task::JoinSet;
 
 use super::setup::{SPECIAL, Setup};
-use super::{Dice, mischief, workloads};
+use super::{Dice, mischief, surge, workloads};
 use crate::rig::{Break, Rig, Weather, has_taint, mins, secs, sleep};
 
 struct Storm<'a> {
@@ -28,6 +28,9 @@ pub async fn rage(rig: &Rig, setup: &Setup, dice: &mut Rng) {
     let mut ambushes = JoinSet::new();
     ambushes.spawn_local(ambush_removals(rig.clone(), dice.fork()));
     ambushes.spawn_local(mischief::ambush_removals(rig.clone(), dice.fork()));
+    if setup.settings.drain.surge_single_replicas {
+        ambushes.spawn_local(surge::stir(rig.clone(), surge::dice_beside(dice)));
+    }
     let mut storm = Storm { rig, setup, dice, workloads: Vec::new(), cures: JoinSet::new(), has_dead_node: false };
     for _ in 0..storm.dice.u32(15..70) {
         storm.strike();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use tidewater_core::Clock;
 use tidewater_core::cluster::{
-    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, Scope,
+    Change, Cluster, ClusterError, ConfigMap, Lease, NodeEdit, ObjectEvent, Permission, PodEdit, Scope,
 };
 use tidewater_provider::{Group, Instance, Inventory, NodeMatch, Order, Provider, ProviderError, async_trait};
 use tidewater_sandbox::MemoryCluster;
@@ -251,6 +251,10 @@ impl Cluster for Link {
 
     async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<(), ClusterError> {
         self.write(Deed::Edit { node: name.into(), edit: edit.clone() }, self.cluster.edit_node(name, edit)).await
+    }
+
+    async fn edit_pod(&self, pod: &Key, uid: &str, edit: &PodEdit) -> Result<(), ClusterError> {
+        self.write(Deed::EditPod { pod: pod.clone(), edit: edit.clone() }, self.cluster.edit_pod(pod, uid, edit)).await
     }
 
     async fn evict(&self, pod: &Key, uid: &str, grace: Option<Duration>) -> Result<(), ClusterError> {

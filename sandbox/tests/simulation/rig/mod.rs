@@ -16,7 +16,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
 pub use meddling::Consent;
-pub use referee::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, mounts, workloads_on};
+pub use referee::{
+    Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, is_released, is_serving, mounts, workloads_on,
+};
 pub use relay::Break;
 pub use replica::Replica;
 use tidewater_core::plan::NoticeKind;

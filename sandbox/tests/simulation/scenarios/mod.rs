@@ -10,6 +10,7 @@ mod resizing;
 mod rest;
 mod shrinking;
 mod spending;
+mod surging;
 mod surprises;
 mod templates;
 

@@ -82,6 +82,7 @@ fn the_roles_grant_exactly_what_the_autoscaler_uses() {
     settings.leader_election.lease_name = "lock".into();
     settings.reporting.status_name = "report".into();
     settings.scale_up.expanders = vec![ExpanderName::Priority];
+    settings.drain.surge_single_replicas = true;
     let used = permissions::used(&settings).into_iter().map(|need| need.permission);
     let used: BTreeSet<Grant> =
         used.map(|it| (it.verb.into(), it.group.into(), it.resource.into(), it.namespace, it.name)).collect();
@@ -89,8 +90,8 @@ fn the_roles_grant_exactly_what_the_autoscaler_uses() {
     let names =
         "settings.namespace=scaling,settings.leader_election.lease_name=lock,settings.reporting.status_name=report";
     let granted = |values: &str| render(&programs, values).iter().flat_map(grants_of).collect::<BTreeSet<_>>();
-    assert_eq!(granted(&format!("{names},deleteClaims=true")), used);
-    assert!(granted(names).iter().all(|(verb, ..)| verb != "delete"));
+    assert_eq!(granted(&format!("{names},deleteClaims=true,allowSurge=true")), used);
+    assert!(granted(names).iter().all(|(verb, ..)| verb != "delete" && verb != "patch"));
 }
 
 /// Starts the program as the installed pod would run: with its settings file and its service account.

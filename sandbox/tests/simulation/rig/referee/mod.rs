@@ -5,6 +5,7 @@ mod limits;
 mod purchases;
 mod removals;
 mod sight;
+mod surges;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -18,7 +19,8 @@ use jiff::Timestamp;
 pub use limits::HAND_MADE;
 use purchases::Purchases;
 use sight::Sight;
-use tidewater_core::cluster::{Cluster, NodeEdit};
+pub use surges::{is_released, is_serving};
+use tidewater_core::cluster::{Cluster, NodeEdit, PodEdit};
 use tidewater_core::names::STATE_KEY;
 use tidewater_core::{Event, Happening, Settings};
 use tidewater_provider::{Group, Order};
@@ -38,6 +40,7 @@ pub enum Deed {
     Launch(Order),
     Terminate(String),
     Edit { node: String, edit: NodeEdit },
+    EditPod { pod: Key, edit: PodEdit },
     Evict { pod: Key, uid: String, grace: Option<Duration> },
     DeleteClaim { claim: Key, uid: String },
     Store,
@@ -67,6 +70,8 @@ struct Rules {
     foreign: BTreeSet<String>,
     /// When somebody else deleted a server, and of which group.
     losses: Vec<(Timestamp, String)>,
+    /// Whether the permission that surges need is taken away.
+    may_not_surge: bool,
 }
 
 /// Whether the pod is one of those that every node gets.
@@ -188,6 +193,7 @@ impl Referee {
             Deed::Edit { node, edit: NodeEdit::BeginRemoval { .. } } => {
                 self.require(!self.is_untouchable(node), || format!("an untouchable node was tainted: {node}"));
             }
+            Deed::EditPod { pod, edit } => self.judge_pod_edit(pod, edit, store),
             Deed::Evict { pod, uid, grace } => self.judge_eviction(pod, uid, *grace, store),
             Deed::DeleteClaim { claim, uid } => self.judge_claim_deletion(claim, uid, store),
             _ => {}
