@@ -1,7 +1,7 @@
 //! Single replicas, and trouble in the middle of their surges.
 
 use fastrand::Rng;
-use tidewater_core::names::HOSTNAME;
+use tidewater_core::names::{HOSTNAME, REPLACE};
 use tidewater_sandbox::{Disk, Workload};
 use tidewater_sim::wire::{Kind, Pod};
 
@@ -19,10 +19,12 @@ pub async fn stir(rig: Rig, mut dice: Rng) {
 }
 
 /// Each comes with a large pod for company. When that goes, the single replica is left on an underused node.
+/// Most are asked to leave their nodes as well.
 async fn deploy_single_replicas(rig: &Rig, mut dice: Rng) {
-    for number in 0..dice.u32(2..8) {
+    // Other workloads soon hold most nodes, so the first ones follow each other closely.
+    for number in 0..dice.u32(3..9) {
         let (name, company) = (format!("single{number}"), format!("company{number}"));
-        rig.sandbox.deploy(Workload::job(&company, 1, dice.seconds(60..900)).requests(1400, 512));
+        rig.sandbox.deploy(Workload::job(&company, 1, dice.seconds(60..600)).requests(1400, 512));
         let workload = Workload::deployment(&name, 1).requests(dice.pick(&[100, 250, 500]), 256);
         let (kind, workload) = match dice.u32(..12) {
             0 => ("recreated", workload.recreating()),
@@ -43,10 +45,15 @@ async fn deploy_single_replicas(rig: &Rig, mut dice: Rng) {
         };
         rig.note(format_args!("deploy {name}: a single replica, {kind}, {budget}"));
         rig.sandbox.deploy(workload);
-        sleep(dice.seconds(0..900)).await;
+        sleep(dice.seconds(if number < 2 { 100..200 } else { 0..900 })).await;
         if let Some(workload) = rig.sandbox.workload(&name).filter(|_| dice.one_in(8)) {
             rig.note(format_args!("fault: new pods of {name} never get ready"));
             rig.sandbox.deploy(workload.never_ready());
+        }
+        let home = rig.pods_of(&name).pop().map(|pod| pod.spec.node_name);
+        if let Some(home) = home.filter(|home| !home.is_empty() && !dice.one_in(3)) {
+            rig.note(format_args!("{home} is to be replaced"));
+            rig.edit_node(&home, |node| node.metadata.annotations.insert(REPLACE, "true"));
         }
     }
 }

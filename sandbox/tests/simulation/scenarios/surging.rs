@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use tidewater_core::cluster::PodEdit;
+use tidewater_core::names::REPLACE;
 use tidewater_core::plan::{Blocker, NoSurge};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Deployment, Kind, Pod};
@@ -118,6 +119,33 @@ fn a_consolidation_surges_onto_the_one_node_that_it_buys() {
         sleep(hours(2)).await;
         assert_eq!((fewest.get(), rig.launches().len(), cloud.instances().len()), (1, 1, 1));
     });
+}
+
+#[test]
+fn a_rotation_surges_onto_the_one_node_that_it_buys_or_stops_with_the_old_pod_in_place() {
+    for gets_ready in [true, false] {
+        play(|rig| async move {
+            let (cloud, web) =
+                (rig.add_cloud("a", vec![pool("cheap", 8.0)]), big("web", 1).one_per_node().min_available(1));
+            rig.add_server(&cloud, "cheap", "spare");
+            rig.sandbox.deploy(web.clone());
+            sleep(mins(2)).await;
+            rig.sandbox.deploy(if gets_ready { web } else { web.never_ready() });
+            let fewest = rig.fewest_serving();
+            rig.start(surging());
+            rig.edit_node("spare", |node| node.metadata.annotations.insert(REPLACE, "true"));
+            rig.until_released().await;
+            if gets_ready {
+                rig.until_gone("spare", mins(2)).await;
+                sleep(hours(2)).await;
+            } else {
+                rig.until_undone(mins(11)).await;
+                sleep(mins(1)).await;
+                assert!(rig.has_noticed(NoticeKind::RotationStopped));
+            }
+            assert_eq!((fewest.get(), rig.launches().len(), rig.evictions().len()), (1, 1, usize::from(gets_ready)));
+        });
+    }
 }
 
 #[test]
