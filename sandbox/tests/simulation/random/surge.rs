@@ -51,11 +51,17 @@ async fn deploy_single_replicas(rig: &Rig, mut dice: Rng) {
             rig.sandbox.deploy(workload.never_ready());
         }
         let home = rig.pods_of(&name).pop().map(|pod| pod.spec.node_name);
-        if let Some(home) = home.filter(|home| !home.is_empty() && !dice.one_in(3)) {
+        if let Some(home) = home.filter(|home| has_leeway(rig, home) && !dice.one_in(3)) {
             rig.note(format_args!("{home} is to be replaced"));
             rig.edit_node(&home, |node| node.metadata.annotations.insert(REPLACE, "true"));
         }
     }
+}
+
+/// Whether a node is in a group whose size is not fixed, so that a new node can come before it goes.
+fn has_leeway(rig: &Rig, node: &str) -> bool {
+    let server = rig.referee.fleet().into_iter().find(|server| server.name == node);
+    server.and_then(|server| rig.referee.group(&server.group)).is_some_and(|group| group.min < group.max)
 }
 
 async fn ambush_surges(rig: &Rig, mut dice: Rng) {
