@@ -44,6 +44,7 @@ mod scale_up;
 mod schedule;
 mod state;
 mod summary;
+mod surge;
 
 pub(crate) use self::scale_down::volumes::claim_of;
 
@@ -59,6 +60,7 @@ use self::scale_up::Market;
 use self::schedule::Timetable;
 use self::state::ClusterState;
 pub(crate) use self::state::usage::{has_had_its_time, is_workload};
+pub(crate) use self::surge::Surge;
 use crate::{Memory, Plan, Settings, Situation};
 
 /// Plans on the calling thread, with the built-in expanders.

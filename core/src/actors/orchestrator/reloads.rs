@@ -13,6 +13,7 @@ use crate::actors::Shared;
 use crate::actors::provider::{Link, SETTLING_TIME};
 use crate::cluster::Permission;
 use crate::names::PRIORITY_CONFIG_MAP;
+use crate::permissions;
 use crate::settings::ExpanderName;
 
 impl Orchestrator {
@@ -34,6 +35,13 @@ impl Orchestrator {
         let (settings, missing) = (&self.followed.settings, &self.followed.missing);
         self.may_delete_claims =
             !settings.dry_run && missing.iter().all(|it| it.permission != Permission::delete_claims(None));
+
+        for kind in permissions::watched_kinds(missing, settings) {
+            if self.view.expect(kind) {
+                let changes = self.shared.cluster.watch(kind).map(move |change| Input::Watched(kind, change));
+                context.add_stream(changes.chain(futures::stream::pending()));
+            }
+        }
 
         let interval = HEARTBEAT.min(settings.health.max_inactivity / 2).max(AT_ONCE);
         if let Some(earlier) = self.heartbeat.replace(context.run_interval(interval, |this, _| this.beat())) {

@@ -60,10 +60,17 @@ pub struct View {
 
 impl View {
     pub fn new(kinds: &[Kind], cluster_id: Option<String>) -> Self {
-        let unlisted = |kind: &Kind| {
-            (*kind, Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() })
-        };
-        Self { cluster_id, watches: kinds.iter().map(unlisted).collect(), ..Self::default() }
+        let mut view = Self { cluster_id, ..Self::default() };
+        kinds.iter().for_each(|kind| _ = view.expect(*kind));
+        view
+    }
+
+    /// Doubts the view until a kind has been listed. Returns false if that kind is watched already.
+    pub fn expect(&mut self, kind: Kind) -> bool {
+        let is_new = !self.watches.contains_key(&kind);
+        let unlisted = || Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() };
+        self.watches.entry(kind).or_insert_with(unlisted);
+        is_new
     }
 
     /// Whether every kind has been listed once.

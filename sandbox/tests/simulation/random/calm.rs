@@ -40,6 +40,8 @@ pub(super) async fn judge(rig: &Rig, setup: &Setup) {
     }
     the_price_is_true(rig, &fleet, &plan);
     nodes_are_left_as_found(rig);
+    rig.referee.judge_what_surges_left();
+    super::rotation::judge(rig, &plan);
     every_pod_that_can_run_does(rig, setup).await;
 }
 
@@ -84,7 +86,9 @@ fn is_not_leaked(rig: &Rig, server: &Instance, fleet: &[Instance]) {
     let Some(node) = node else {
         let must_go = !is_retired && rig.referee.is_known_to_be_idle(server);
         rig.referee.require(!must_go, || format!("a server without a node is leaked: {name}"));
-        return rig.referee.require(rig.is_named_as_stray(name), || format!("a stray server is not named: {name}"));
+        let is_to_be_replaced = rig.plan().rotations.iter().any(|rotation| rotation.step(name).is_some());
+        let is_named = rig.is_named_as_stray(name) || is_to_be_replaced;
+        return rig.referee.require(is_named, || format!("a stray server is not named: {name}"));
     };
     if is_in_use(rig, &node) {
         return;
@@ -180,7 +184,15 @@ async fn every_pod_that_can_run_does(rig: &Rig, setup: &Setup) {
             rig.sandbox.boot(Machine { boot: Boot::taking(secs(0)), startup_taint: None, ..machine });
         }
     }
+    let probed_at = rig.now();
     sleep(secs(1)).await;
+    let has_just_finished = |pod: &Pod| {
+        pod.status.is_finished() && pod.status.conditions.iter().any(|it| it.last_transition_time >= Some(probed_at))
+    };
+    // A job that ends in this very second makes room that nobody could have bought.
+    if rig.sandbox.cluster().with(|store| store.all().any(has_just_finished)) {
+        return;
+    }
     for key in waiting {
         let node = rig.sandbox.cluster().with(|store| store.get::<Pod>(&key).map(|pod| pod.spec.node_name.clone()));
         rig.referee.require(node.as_ref().is_none_or(|node| node.is_empty()), || {

@@ -2,9 +2,12 @@
 
 pub mod calm;
 mod mischief;
+mod reloads;
+mod rotation;
 mod schedules;
 mod setup;
 mod storm;
+mod surge;
 mod workloads;
 
 use std::collections::BTreeMap;

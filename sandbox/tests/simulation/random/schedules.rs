@@ -15,9 +15,8 @@ const ZONES: [(&str, u32); 3] = [("", 0), ("Europe/Berlin", 60), ("Asia/Kathmand
 /// After this much calm, no back-off excuses a group that is below its minimum.
 const RECOVERY: Duration = mins(100);
 
-/// Gives some groups of some seeds a schedule. It takes no throw from `dice`, so the rest of a seed stays as it is.
-pub fn add(rig: &Rig, setup: &mut Setup, dice: &Rng) {
-    let dice = &mut Rng::with_seed(!dice.get_seed());
+/// Gives some groups of some seeds a schedule.
+pub fn add(rig: &Rig, setup: &mut Setup, dice: &mut Rng) {
     if !dice.one_in(3) {
         return;
     }

@@ -83,6 +83,7 @@ pub async fn build(rig: &Rig, dice: &mut Rng) -> Setup {
     let quirks = Arc::new(groups.iter().map(|group| (group.name.clone(), quirks(dice))).collect());
     let mut setup = Setup { clouds, groups, settings: random_settings(dice), quirks, next_flaw: Arc::default() };
     setup.settings.reporting.write_status = !dice.one_in(12);
+    super::rotation::choose_settings(&mut setup.settings, &setup.groups, dice);
     super::schedules::add(rig, &mut setup, dice);
     install_quirks(rig, &setup);
     describe(rig, &setup);
@@ -184,7 +185,7 @@ fn quirk(dice: &mut Rng) -> Quirk {
     }
 }
 
-fn random_settings(dice: &mut Rng) -> Settings {
+pub fn random_settings(dice: &mut Rng) -> Settings {
     use ExpanderName::{Cheapest, LeastNodes, LeastWaste, MostPods, Random};
     let mut settings = rig::settings();
     settings.limits.max_nodes = dice.one_in(5).then(|| dice.u32(5..12));
@@ -199,6 +200,7 @@ fn random_settings(dice: &mut Rng) -> Settings {
     settings.scale_down.max_parallel_drains = dice.pick(&[1, 1, 3]);
     settings.scale_down.soft_taints = !dice.one_in(4);
     settings.drain.cordon = !dice.one_in(4);
+    settings.drain.surge_single_replicas = dice.one_in(3);
     settings.consolidation.enabled = dice.one_in(3);
     let election = &mut settings.leader_election;
     election.enabled = dice.one_in(3);
@@ -218,9 +220,9 @@ fn describe(rig: &Rig, setup: &Setup) {
             "{name}: {min}..{max} {launching:?} {billing_period:?} spare {spare:?} {quirk:?} {kinds:?}"
         ));
     }
-    let Settings { limits, scale_up, scale_down, consolidation, reporting, .. } = &setup.settings;
+    let Settings { limits, scale_up, scale_down, consolidation, rotation, reporting, .. } = &setup.settings;
     rig.note(format_args!("write_status is {}", reporting.write_status));
-    rig.note(format_args!("{limits:?} {scale_up:?} {scale_down:?} {consolidation:?}"));
+    rig.note(format_args!("{limits:?} {scale_up:?} {scale_down:?} {consolidation:?} {rotation:?}"));
 }
 
 /// What was there before the autoscaler, much of which it must leave alone.

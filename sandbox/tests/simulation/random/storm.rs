@@ -11,7 +11,7 @@ use tidewater_simulated::{Call, Fault};
 use tokio::task::JoinSet;
 
 use super::setup::{SPECIAL, Setup};
-use super::{Dice, mischief, workloads};
+use super::{Dice, mischief, reloads, rotation, surge, workloads};
 use crate::rig::{Break, Rig, Weather, has_taint, mins, secs, sleep};
 
 struct Storm<'a> {
@@ -28,17 +28,28 @@ pub async fn rage(rig: &Rig, setup: &Setup, dice: &mut Rng) {
     let mut ambushes = JoinSet::new();
     ambushes.spawn_local(ambush_removals(rig.clone(), dice.fork()));
     ambushes.spawn_local(mischief::ambush_removals(rig.clone(), dice.fork()));
+    if setup.settings.drain.surge_single_replicas {
+        ambushes.spawn_local(surge::stir(rig.clone(), dice.fork()));
+    }
+    let has_reloads = dice.one_in(4);
+    if has_reloads {
+        ambushes.spawn_local(reloads::stir(rig.clone(), setup.settings.clone(), setup.groups.clone(), dice.fork()));
+    }
     let mut storm = Storm { rig, setup, dice, workloads: Vec::new(), cures: JoinSet::new(), has_dead_node: false };
     for _ in 0..storm.dice.u32(15..70) {
         storm.strike();
         if storm.dice.one_in(4) {
             mischief::strike(rig, setup, &storm.workloads, storm.dice, &mut storm.cures);
         }
+        rotation::strike(rig, setup, storm.dice, &mut storm.cures);
         let longest = storm.dice.pick(&[1, 5, 60, 300, 1200]);
         sleep(storm.dice.seconds(0..longest)).await;
     }
     storm.cures.join_all().await;
     drop(ambushes);
+    if has_reloads {
+        reloads::end(rig, setup);
+    }
     setup.next_flaw.lock().unwrap().take();
     setup.clouds.iter().for_each(|cloud| cloud.heal_all());
     rig.replicas().iter().for_each(|replica| replica.kill_after(u32::MAX));

@@ -6,6 +6,7 @@ mod meddling;
 mod referee;
 mod relay;
 mod reloading;
+mod renewal;
 mod replica;
 
 use std::cell::RefCell;
@@ -17,10 +18,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
 pub use meddling::Consent;
-pub use referee::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, mounts, workloads_on};
+pub use referee::{
+    Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, is_released, is_serving, mounts, workloads_on,
+};
 pub use relay::Break;
 pub use reloading::Providers;
 use reloading::Reloads;
+pub use renewal::DEADLOCK;
 pub use replica::Replica;
 use tidewater_core::plan::NoticeKind;
 use tidewater_core::{Event, Handle, Happening, Plan, Settings};
@@ -84,7 +88,7 @@ pub fn record<F: Future<Output = ()>>(scenario: impl FnOnce(Rig) -> F) -> Record
         let _journal = JournalOnPanic(referee.clone());
         let (weather, replicas, reloads) = Default::default();
         scenario(Rig { sandbox, referee: referee.clone(), weather, replicas, reloads }).await;
-        referee.record().clone()
+        std::mem::take(&mut *referee.record())
     });
     record.violations.extend(PANICS.take());
     record

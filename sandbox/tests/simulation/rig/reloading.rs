@@ -43,6 +43,7 @@ impl Rig {
         self.replicas().iter().for_each(|replica| replica.reload(settings.clone(), providers));
         let is_first = self.reloads.in_use.borrow().len() == 1;
         self.reloads.in_use.borrow_mut().push(settings);
+        self.referee.set_reloading(true);
         self.enforce_most_lenient();
         if is_first {
             tokio::task::spawn_local(self.clone().tighten_rules());
@@ -75,6 +76,7 @@ impl Rig {
                 up.expendable_priority_cutoff.max(older.scale_up.expendable_priority_cutoff);
             up.backoff.initial = up.backoff.initial.min(older.scale_up.backoff.initial);
             down.system_pod_hold_time = down.system_pod_hold_time.min(older.scale_down.system_pod_hold_time);
+            newer.drain.surge_single_replicas |= older.drain.surge_single_replicas;
             newer
         });
         self.referee.enforce(&lenient.expect("a replica was started"));
@@ -103,6 +105,7 @@ impl Rig {
             }
             let allowed = self.with_room_for_the_fleet(newest.clone());
             self.referee.enforce(&allowed);
+            self.referee.set_reloading(false);
             // What is left of the older settings is that room.
             known = if allowed == newest { 1 } else { 2 };
             self.reloads.in_use.replace([allowed, newest][2 - known..].to_vec());

@@ -9,9 +9,11 @@ mod reloading;
 mod removing;
 mod resizing;
 mod rest;
+mod rotating;
 mod schedules;
 mod shrinking;
 mod spending;
+mod surging;
 mod surprises;
 mod templates;
 

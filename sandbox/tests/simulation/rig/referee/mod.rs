@@ -4,7 +4,9 @@ mod history;
 mod limits;
 mod purchases;
 mod removals;
+mod rotation;
 mod sight;
+mod surges;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -17,8 +19,10 @@ pub use history::mounts;
 use jiff::Timestamp;
 pub use limits::HAND_MADE;
 use purchases::Purchases;
+use rotation::Rotations;
 use sight::Sight;
-use tidewater_core::cluster::{Cluster, NodeEdit};
+pub use surges::{is_released, is_serving};
+use tidewater_core::cluster::{Cluster, NodeEdit, PodEdit};
 use tidewater_core::names::STATE_KEY;
 use tidewater_core::{Event, Happening, Settings};
 use tidewater_provider::{Group, Order};
@@ -38,6 +42,7 @@ pub enum Deed {
     Launch(Order),
     Terminate(String),
     Edit { node: String, edit: NodeEdit },
+    EditPod { pod: Key, edit: PodEdit },
     Evict { pod: Key, uid: String, grace: Option<Duration> },
     DeleteClaim { claim: Key, uid: String },
     Store,
@@ -51,6 +56,7 @@ pub struct Referee {
     history: Arc<Mutex<History>>,
     sight: Arc<Mutex<Sight>>,
     purchases: Arc<Mutex<Purchases>>,
+    rotations: Arc<Mutex<Rotations>>,
 }
 
 #[derive(Default)]
@@ -67,6 +73,10 @@ struct Rules {
     foreign: BTreeSet<String>,
     /// When somebody else deleted a server, and of which group.
     losses: Vec<(Timestamp, String)>,
+    /// Whether the permission that surges need is taken away.
+    may_not_surge: bool,
+    /// Whether a replica may still be acting on older settings.
+    is_reloading: bool,
 }
 
 /// Whether the pod is one of those that every node gets.
@@ -96,6 +106,7 @@ impl Referee {
             history: Arc::default(),
             sight: Arc::default(),
             purchases: Arc::default(),
+            rotations: Arc::default(),
         };
         let (watcher, mut deltas) = (referee.clone(), sandbox.cluster().with(Store::subscribe));
         tokio::spawn(async move {
@@ -134,6 +145,15 @@ impl Referee {
         });
     }
 
+    /// Adds a group that a cloud is about to get.
+    pub fn oversee_too(&self, group: Group) {
+        self.rules().groups.push(group);
+    }
+
+    pub fn set_reloading(&self, is_reloading: bool) {
+        self.rules().is_reloading = is_reloading;
+    }
+
     pub fn protect(&self, name: &str) {
         self.rules().untouchable.insert(name.into());
     }
@@ -157,6 +177,7 @@ impl Referee {
 
     pub fn hear(&self, replica: &str, event: Event) {
         self.note(format_args!("{replica}: {event}"));
+        self.follow_rotation(&event.what);
         match &event.what {
             Happening::Leading => self.sight().begin_term(replica, self.is_state_stored(), self.now()),
             Happening::RemovalAborted { removal, cause, .. } => self.judge_abort(&removal.node, cause),
@@ -188,6 +209,7 @@ impl Referee {
             Deed::Edit { node, edit: NodeEdit::BeginRemoval { .. } } => {
                 self.require(!self.is_untouchable(node), || format!("an untouchable node was tainted: {node}"));
             }
+            Deed::EditPod { pod, edit } => self.judge_pod_edit(pod, edit, store),
             Deed::Evict { pod, uid, grace } => self.judge_eviction(pod, uid, *grace, store),
             Deed::DeleteClaim { claim, uid } => self.judge_claim_deletion(claim, uid, store),
             _ => {}

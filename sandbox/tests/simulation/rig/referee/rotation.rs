@@ -43,8 +43,7 @@ impl Referee {
     fn judge_replacement(&self, removal: &Removal) {
         let (name, group, now) = (&removal.node, &removal.instance.group, self.now());
         let (rules, fleet) = (self.settings().rotation_of(group), self.fleet());
-        // Settings that have just been replaced may still be what the plan rests on.
-        let is_settled = !self.has_reloaded_since(now - mins(2));
+        let is_settled = !self.rules().is_reloading;
         let is_open = rules.windows.iter().any(|window| window.opens_in(now).is_zero());
         let is_allowed = rules.windows.is_empty() || is_open || !is_settled;
         self.require(is_allowed, || format!("a node is replaced outside its windows: {name}"));
@@ -55,16 +54,23 @@ impl Referee {
 
         let lost = self.rules().losses.iter().filter(|(at, of)| of == group && *at > now - mins(2)).count();
         let size = (fleet.iter().filter(|server| server.group == *group).count() + lost) as u32;
-        let is_full = size >= self.maximum_of(group);
+        let is_full = size >= self.least_maximum(group);
         let mut rotations = locked(&self.rotations);
         rotations.goes_first.insert(name.clone(), removal.cause.is_rotation() && is_full);
         rotations.draining.insert(name.clone(), group.clone());
-        let largest = *rotations.largest.entry(group.clone()).and_modify(|most| *most = size.max(*most)).or_insert(size);
+        let largest =
+            *rotations.largest.entry(group.clone()).and_modify(|most| *most = size.max(*most)).or_insert(size);
         let draining = rotations.draining.iter().filter(|(_, of)| *of == group);
         let at_once = draining.filter(|(node, _)| fleet.iter().any(|server| server.name == **node)).count() as u32;
         drop(rotations);
         let keeps_pace = at_once <= rules.pace.nodes(largest + 1) || !is_settled;
         self.require(keeps_pace, || format!("{at_once} nodes of {group} are replaced at once"));
+    }
+
+    /// The lowest maximum that a group has had in the last minute.
+    fn least_maximum(&self, group: &str) -> u32 {
+        let bounds = self.group(group).map(|group| self.bounds(&group, self.now() - mins(1), self.now()));
+        bounds.into_iter().flatten().map(|(_, max)| max).min().unwrap_or(0)
     }
 
     /// Whether a server is to be replaced for this cause, or for any that does not depend on which nodes are chosen.
@@ -73,8 +79,9 @@ impl Referee {
         let node = self.sandbox.cluster().with(|store| store.get::<Node>(&Key::global(server.name.as_str())).cloned());
         let (Some(node), Some(created)) = (node, server.created) else { return cause.is_some() };
         let size = self.fleet().iter().filter(|other| other.group == server.group).count() as u32;
-        let may_be_surplus = cause.is_some() && (size > self.maximum_of(&server.group) || self.has_schedule(&server.group));
-        let is_outdated = matches!(server.drift, Drift::Outdated(_)) || self.is_retired(&server.group) || may_be_surplus;
+        let may_be_surplus = cause.is_some() && size > self.least_maximum(&server.group);
+        let is_outdated =
+            matches!(server.drift, Drift::Outdated(_)) || self.is_retired(&server.group) || may_be_surplus;
         let is_sick = rules.sicknesses.iter().any(|sickness| {
             let mut conditions = node.status.conditions.iter().filter(|it| it.r#type == sickness.condition);
             conditions.any(|it| it.last_transition_time.is_some_and(|since| since + sickness.lasting <= now))
