@@ -76,6 +76,8 @@ pub struct Faults {
     pub action_time: Duration,
     /// How long each answer takes to arrive, after the request has had its effect.
     pub latency: Duration,
+    /// The tokens that are valid, if not just the usual one.
+    pub tokens: Option<Vec<String>>,
     /// The answer to every request.
     pub outage: Option<Refusal>,
     /// Answers given once each, to the next request whose method and path contain the text, such as `/poweron`.

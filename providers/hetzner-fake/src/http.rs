@@ -44,7 +44,9 @@ async fn handle(
 ) -> Response {
     let path = uri.path().trim_start_matches("/v1").to_owned();
     let request = Request { at: Instant::now(), method: method.to_string(), path, query };
-    let authorized = headers.get("authorization").is_some_and(|value| *value == format!("Bearer {TOKEN}"));
+    let tokens = project.lock().faults.tokens.clone().unwrap_or_else(|| vec![TOKEN.to_owned()]);
+    let is_sent = |token| headers.get("authorization").is_some_and(|value| *value == format!("Bearer {token}"));
+    let authorized = tokens.iter().any(is_sent);
     let (answer, remaining, latency, retry_after) = {
         let mut project = project.lock();
         let answer = project.admit(&request, authorized).and_then(|()| project.route(&request, &body));
