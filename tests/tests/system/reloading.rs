@@ -11,6 +11,7 @@ use tidewater_tests::{Autoscaler, Pod, QUICK_TIMERS, Scene};
 
 use crate::support::{LEASE, await_event, await_plan, scene, workers};
 
+const NEW_TOKEN: &str = "the-second-token";
 const WRONG_TOKEN: &str = "a-token-that-was-revoked";
 const USER_DATA: [&str; 2] = ["#cloud-config\n# first-join-secret\n", "#cloud-config\n# second-join-secret\n"];
 
@@ -81,19 +82,23 @@ fn mounted_settings_token_and_user_data_reach_both_replicas_and_wrong_ones_reach
     scene.until("both name it", || has_metric(&replicas, "tidewater_settings_awaiting_restart", 1.0));
     scene.until("the log has details now", || replicas[0].log().contains("DEBUG"));
 
-    update(3, TOKEN, USER_DATA[1], "limits: {max_nodes: 9}");
+    let accept =
+        |tokens: &[&str]| scene.cloud().faults(|it| it.tokens = Some(tokens.iter().map(|&it| it.into()).collect()));
+    accept(&[TOKEN, NEW_TOKEN]);
+    update(3, NEW_TOKEN, USER_DATA[1], "limits: {max_nodes: 9}");
     scene.until("both have the limit", || has_metric(&replicas, "cluster_autoscaler_max_nodes_count", 9.0));
     scene.await_running();
     assert_eq!((holder(), scene.bought()), (first_holder, 3));
 
+    accept(&[NEW_TOKEN]);
     scene.scale("web", 4);
     assert!(replicas[0].terminate().success());
     await_plan(&scene, &replicas[1]);
-    update(4, TOKEN, USER_DATA[1], "");
+    update(4, NEW_TOKEN, USER_DATA[1], "");
     scene.grows_to(&[("workers", 4)]);
 
     let said = format!("{}{}{:?}", replicas[0].log(), replicas[1].log(), scene.api().list("/api/v1/events"));
-    for secret in [TOKEN, WRONG_TOKEN, "join-secret"] {
+    for secret in [TOKEN, NEW_TOKEN, WRONG_TOKEN, "join-secret"] {
         assert!(!said.contains(secret), "{secret} was given away");
     }
 }
