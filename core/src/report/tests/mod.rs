@@ -131,6 +131,7 @@ fn keeping(keep: Keep) -> Plan {
         cpu: 0.1,
         memory: 0.1,
         fate: Fate::Kept(keep),
+        drift: Default::default(),
     };
     Plan { nodes: vec![node], ..quiet() }
 }
