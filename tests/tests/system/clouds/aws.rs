@@ -61,29 +61,39 @@ async fn it_conforms_with_checked_signatures_and_only_the_documented_permissions
 }
 
 #[tokio::test]
-async fn new_user_data_makes_an_instance_outdated_and_a_new_tag_does_not() {
+async fn a_larger_disk_makes_an_instance_outdated_and_a_new_tag_does_not() {
     let Some(moto) = Moto::start() else { return };
     moto.group("workers", &[(ENABLED, "true")]);
     let provider = Aws::new(moto.settings()).unwrap();
-    let drifts_after = async |size, change: &[(&str, &str)]| {
-        let machine = [("LaunchTemplateData.ImageId", IMAGE), ("LaunchTemplateData.InstanceType", "m5.xlarge")];
+    let drifts_after = async |size: u32, change: &[(&str, &str)]| {
+        let machine = [
+            ("LaunchTemplateData.ImageId", IMAGE),
+            ("LaunchTemplateData.InstanceType", "m5.xlarge"),
+            ("LaunchTemplateData.BlockDeviceMapping.1.DeviceName", "/dev/xvda"),
+        ];
         let version = [&[("LaunchTemplateName", "nodes")], &machine[..], change].concat();
         moto.call("ec2", "CreateLaunchTemplateVersion", &version);
+        // moto says that an instance is of the default version, whichever its group names.
+        let number = (size + 1).to_string();
+        moto.call("ec2", "ModifyLaunchTemplate", &[("LaunchTemplateName", "nodes"), ("SetDefaultVersion", &number)]);
         provider.launch(&up_to(size, &group(&provider, "workers").await)).await.unwrap();
         Vec::from_iter(instances(&provider).await.into_iter().map(|instance| instance.drift))
     };
-    let first = ("LaunchTemplateData.UserData", "Zmlyc3Q=");
-    assert_eq!(drifts_after(1, &[first]).await, [Drift::Current]);
+    let disk = |gibibytes| ("LaunchTemplateData.BlockDeviceMapping.1.Ebs.VolumeSize", gibibytes);
+    assert_eq!(drifts_after(1, &[disk("50")]).await, [Drift::Current]);
     let tagged = [
-        first,
+        disk("50"),
         ("LaunchTemplateData.TagSpecification.1.ResourceType", "instance"),
         ("LaunchTemplateData.TagSpecification.1.Tag.1.Key", "team"),
         ("LaunchTemplateData.TagSpecification.1.Tag.1.Value", "ops"),
     ];
     assert_eq!(drifts_after(2, &tagged).await, [Drift::Current, Drift::Current]);
-    let outdated =
-        |own| Drift::Outdated(vec![format!("its launch template version is {own}, not 4 (they differ in userData)")]);
-    let found = drifts_after(3, &[("LaunchTemplateData.UserData", "c2Vjb25k")]).await;
+    let outdated = |own| {
+        Drift::Outdated(vec![format!(
+            "its launch template version is {own}, not 4 (they differ in blockDeviceMappingSet)"
+        )])
+    };
+    let found = drifts_after(3, &[disk("80")]).await;
     assert_eq!(found, [outdated(2), outdated(3), Drift::Current]);
 }
 
