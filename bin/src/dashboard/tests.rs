@@ -57,6 +57,7 @@ fn node(name: &str) -> NodeReport {
         pods: 3,
         cpu: 0.75,
         memory: 0.5,
+        drift: Default::default(),
         fate: Fate::Kept(Keep::Headroom),
     }
 }

@@ -130,6 +130,7 @@ fn keeping(keep: Keep) -> Plan {
         pods: 1,
         cpu: 0.1,
         memory: 0.1,
+        drift: Default::default(),
         fate: Fate::Kept(keep),
     };
     Plan { nodes: vec![node], ..quiet() }

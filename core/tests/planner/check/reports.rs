@@ -31,11 +31,7 @@ impl Case<'_> {
             Outcome::Bought { group, offering } => Some(set.pods.iter().map(move |pod| (&pod.key, group, offering))),
             _ => None,
         });
-        let for_pods = self
-            .plan
-            .purchases
-            .iter()
-            .filter(|it| !it.cause.is_ahead_of_a_drain());
+        let for_pods = self.plan.purchases.iter().filter(|it| !it.cause.is_ahead_of_a_drain());
         let loaded = for_pods.flat_map(|it| it.loads.iter().flatten().map(|pod| (pod, &it.group, &it.offering)));
         assert_eq!(tally(bought_for.flatten()), tally(loaded), "the reports differ from the loads");
 

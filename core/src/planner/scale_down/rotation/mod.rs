@@ -132,7 +132,8 @@ impl<'a> Queues<'a> {
                 draft.notice(NoticeKind::RotationStopped, message);
             }
             for Step { node, turn, .. } in report.blocked().filter(|_| state.groups[queue.group].is_retired()) {
-                let message = format!("{node} was ordered for {:?}, which has left the settings; it is {turn}", queue.name);
+                let message =
+                    format!("{node} was ordered for {:?}, which has left the settings; it is {turn}", queue.name);
                 draft.notice(NoticeKind::StrayInstance, message);
             }
             draft.plan.rotations.push(report);
