@@ -102,6 +102,11 @@ impl Account {
         self.nodes = paired.collect();
     }
 
+    /// Whether it lists this instance, or has not been listed yet.
+    pub(crate) fn may_list(&self, id: &str) -> bool {
+        self.inventory.is_none() || self.instances().any(|instance| instance.id == id)
+    }
+
     pub(crate) fn instances(&self) -> impl Iterator<Item = &Instance> {
         self.inventory.iter().flat_map(|inventory| &inventory.instances)
     }

@@ -113,3 +113,17 @@ groups:
         annotations:
           summary: "{{ $value }} nodes of {{ $labels.group }} are due to be replaced, and cannot be."
           description: "`tidewater plan` says what holds each, and what would help."
+      - alert: TidewaterRunsOnOldSettings
+        expr: tidewater_settings_stale == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: New settings are refused or waiting, and a pod that restarts would get them.
+          description: The SettingsRefused or SettingsDelayed event has the cause.
+      - alert: TidewaterNeedsARestart
+        expr: tidewater_settings_awaiting_restart > 0
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: Some changed settings take effect only at the next start.
+          description: The SettingsNeedRestart event names them.

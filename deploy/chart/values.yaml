@@ -13,7 +13,7 @@ settings: {}
 # Flags, which override the settings.
 args: []
 
-# An existing Secret whose key becomes HCLOUD_TOKEN. Set the name to "" if you do not use Hetzner.
+# An existing Secret whose key is mounted as HCLOUD_TOKEN_FILE. Set the name to "" if you do not use Hetzner.
 hetznerToken:
   secretName: hcloud
   key: token

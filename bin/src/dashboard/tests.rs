@@ -48,7 +48,6 @@ impl Served {
 
 fn node(name: &str) -> NodeReport {
     NodeReport {
-        drift: Default::default(),
         name: name.into(),
         group: Some("workers".into()),
         offering: Some("cx33/fsn1".into()),

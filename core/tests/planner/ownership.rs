@@ -127,6 +127,21 @@ fn one_from_the_very_second_in_which_the_state_was_lost_may_have_joined() {
 }
 
 #[test]
+fn providers_that_share_a_project_count_each_instance_once() {
+    let mut world = World::new([pool(), group("gone", 4, 1.0)]).nodes("pool", &["a"]).nodes("gone", &["b"]);
+    world.groups.pop();
+    let (alone, snapshot, mut situation) = world.plan_unchecked();
+    let other = tidewater_core::Account {
+        name: "other".to_owned(),
+        groups: Default::default(),
+        ..situation.accounts[0].clone()
+    };
+    situation.accounts.insert(0, other);
+    let shared = tidewater_core::planner::plan(&snapshot, &situation, &world.settings);
+    assert_eq!((shared.nodes, shared.notices), (alone.nodes, alone.notices));
+}
+
+#[test]
 fn one_that_may_hold_data_is_left_alone() {
     let causes: [fn(&mut World); 6] = [
         |world| world.objects.push(running("web", 100, "lost")),

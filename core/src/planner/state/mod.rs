@@ -189,19 +189,23 @@ impl<'a> ClusterState<'a> {
         let group_named: FxHashMap<_, _> =
             self.groups.iter_enumerated().map(|(ix, group)| (group.spec.name.as_str(), ix)).collect();
         let mut unlisted: FxHashSet<&str> = situation.orders.iter().map(|order| order.name.as_str()).collect();
-        let mut taken = FxHashSet::default();
+        let (mut taken, mut strays) = (FxHashSet::default(), FxHashSet::default());
         for account in &situation.accounts {
             let nodes = self.nodes_by_instance(account);
             for listing in account.instances() {
+                // Providers that share a project of their cloud each take the other's instances for strays.
+                let group = group_named.get(listing.group.as_str()).map(|group| (group, &self.groups[*group]));
+                let is_own = group.is_some_and(|(_, group)| std::ptr::eq(group.account, account));
+                let is_listed_by_owner = || group.is_some_and(|(_, group)| group.account.may_list(&listing.id));
+                if !is_own && (is_listed_by_owner() || !strays.insert((&listing.group, &listing.id))) {
+                    continue;
+                }
                 let node = nodes.get(listing.id.as_str()).copied().filter(|node| self.owns(listing, Some(*node)));
                 let node = node.filter(|node| taken.insert(*node));
                 let is_marked = matches!(&listing.owner, Owner::Cluster(id) if *id == situation.cluster_id);
-                let is_to_go = |group: &GroupInfo<'_>| {
-                    let node = node.map(|node| self.snapshot.node(node));
-                    std::ptr::eq(group.account, account) && retired::is_to_go(listing, node, situation, self.settings)
-                };
-                let group = group_named.get(listing.group.as_str());
-                match group.filter(|group| !self.groups[**group].is_retired() || is_to_go(&self.groups[**group])) {
+                let is_to_go =
+                    || retired::is_to_go(listing, node.map(|it| self.snapshot.node(it)), situation, self.settings);
+                match group.filter(|(_, group)| is_own && (!group.is_retired() || is_to_go())).map(|(ix, _)| ix) {
                     Some(&group) if self.owns(listing, node) => {
                         self.add(self.listed(group, listing, node, unlisted.remove(listing.name.as_str())));
                     }

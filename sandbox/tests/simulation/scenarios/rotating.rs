@@ -62,7 +62,7 @@ fn every_old_server_goes_in_the_last_quarter_of_a_paid_hour() {
         rig.until_renewed(&cloud, 6, hours(4)).await;
         let minutes = Vec::from_iter(rig.terminations().iter().map(|at| at.duration_since(born).as_mins() % 60));
         assert!(minutes.iter().all(|minute| *minute >= 45), "{minutes:?}");
-        assert!(rig.now().duration_since(promised).unsigned_abs() < mins(10), "{promised} at {}", rig.now());
+        assert!(rig.now() <= promised, "the preview promised {promised}, and it is {}", rig.now());
     });
 }
 
