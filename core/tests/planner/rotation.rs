@@ -293,8 +293,11 @@ fn a_group_above_its_maximum_loses_just_its_surplus_to_another() {
 
 #[test]
 fn a_group_that_has_left_the_settings_is_emptied_only_as_far_as_asked() {
-    let mut world = asked_for(full(pool(), 3), "b");
+    let mut world = full(pool(), 3);
+    world.plan();
+    let mut world = asked_for(world, "b");
     world.groups = vec![group("other", 4, 1.0)];
+    assert_eq!(world.clone().plan().state("a"), NodeState::Ready);
     world.run_for(3);
     assert_eq!(names(&world), "a c new-1");
     assert_eq!(world.plan().fate("a"), Fate::Kept(Keep::GroupGone));

@@ -12,6 +12,7 @@ use super::usage::is_workload;
 use super::{ClusterState, InstanceInfo, NodeInfo};
 use crate::clock::after;
 use crate::plan::NodeState;
+use crate::situation::instance_key;
 
 /// How long a cloud controller has to delete the Node of an instance that is gone.
 const LINGER_TIME: Duration = Duration::from_mins(2);
@@ -121,7 +122,9 @@ impl<'a> ClusterState<'a> {
     /// The names of the Nodes whose instance we have terminated, or was listed once and is no longer.
     pub(super) fn nodes_of_vanished_instances(&self) -> FxHashSet<&'a str> {
         let memory = &self.situation.memory;
-        let listed: FxHashSet<_> = self.instances.iter().map(|instance| instance.key.as_str()).collect();
+        let orphans: Vec<_> = self.orphans.iter().map(|it| instance_key(&it.listing.group, &it.listing.id)).collect();
+        let listed: FxHashSet<_> =
+            self.instances.iter().map(|it| &it.key).chain(&orphans).map(String::as_str).collect();
         let mut gone: FxHashSet<_> = memory.gone.keys().map(String::as_str).collect();
         for key in memory.joined.iter().filter(|key| !listed.contains(key.as_str())) {
             for group in self.groups.iter().filter(|group| group.account.inventory.is_some()) {

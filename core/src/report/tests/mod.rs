@@ -133,7 +133,6 @@ fn keeping(keep: Keep) -> Plan {
         memory: 0.1,
         drift: Default::default(),
         fate: Fate::Kept(keep),
-        drift: Default::default(),
     };
     Plan { nodes: vec![node], ..quiet() }
 }

@@ -94,6 +94,8 @@ impl Referee {
             (RemovalCause::Outdated, rules.replace_outdated && is_outdated),
             (RemovalCause::Old, is_old),
         ];
-        causes.into_iter().any(|(each, holds)| holds && cause.is_none_or(|cause| cause == each))
+        // Of a group that has left the settings, nothing is touched unless it is asked for or replaced as outdated.
+        let is_touched = !self.is_retired(&server.group) || causes[0].1 || causes[2].1 || cause.is_some();
+        is_touched && causes.into_iter().any(|(each, holds)| holds && cause.is_none_or(|cause| cause == each))
     }
 }
