@@ -17,7 +17,7 @@ use crate::{InstanceRef, Settings};
 pub(crate) struct Disruption {
     pub reason: RemovalCause,
     /// The nodes that go.
-    pub remove: Vec<String>,
+    pub remove: BTreeSet<String>,
     /// The group and offering of each node that is bought first.
     pub buy: Vec<(String, String)>,
     pub phase: Phase,
@@ -49,13 +49,24 @@ impl Disruption {
     }
 
     pub fn removes(&self, node: &str) -> bool {
-        self.is_under_way() && self.remove.iter().any(|name| name == node)
+        self.is_under_way() && self.remove.contains(node)
+    }
+
+    /// The nodes that go, for a message.
+    pub fn names(&self) -> String {
+        Vec::from_iter(self.remove.iter().map(String::as_str)).join(", ")
     }
 
     /// A consolidation, as a plan shows it.
     pub fn as_replacement(&self) -> Option<Replacement> {
         let (saving, forfeit) = self.gain.clone()?;
-        Some(Replacement { nodes: self.remove.clone(), bought: self.buy.clone(), saving, forfeit, began: self.began })
+        Some(Replacement {
+            nodes: self.remove.iter().cloned().collect(),
+            bought: self.buy.clone(),
+            saving,
+            forfeit,
+            began: self.began,
+        })
     }
 }
 

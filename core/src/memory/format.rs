@@ -87,7 +87,8 @@ struct AnyRelease {
 impl<'de> Deserialize<'de> for Memory {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let AnyRelease { mut memory, replacement, drains, unreplaceable } = AnyRelease::deserialize(deserializer)?;
-        if let Some(Replacement { nodes: remove, bought: buy, saving, forfeit, began }) = replacement {
+        if let Some(Replacement { nodes, bought: buy, saving, forfeit, began }) = replacement {
+            let remove = BTreeSet::from_iter(nodes);
             let (reason, phase, gain) = (RemovalCause::Replaced, Phase::Buying, Some((saving, forfeit)));
             memory.disruptions.push(Disruption {
                 reason,
@@ -102,7 +103,7 @@ impl<'de> Deserialize<'de> for Memory {
         }
         for (node, workloads) in drains {
             let (reason, phase, began) = (RemovalCause::Underused, Phase::Draining, Timestamp::UNIX_EPOCH);
-            let (remove, buy) = (vec![node], Vec::new());
+            let (remove, buy) = (BTreeSet::from([node]), Vec::new());
             memory.disruptions.push(Disruption {
                 reason,
                 remove,

@@ -1,6 +1,6 @@
 //! How far each group's rotation has come.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub(crate) struct RotationMemory {
     pub first_success: Option<Timestamp>,
     /// The last failure, until a new node has proven itself.
     pub stop: Option<Regret>,
+    /// The nodes that failed waves have bought, until then.
+    pub suspects: BTreeSet<String>,
     /// No wave begins before then, because one has just come to nothing.
     pub rests_until: Timestamp,
     /// For each node whose replacement has been rehearsed, when that was and what stood in its way.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Hold, Keep, Limit, RemovalCause, Wait, counted, time};
 use crate::clock::between;
+use crate::names::REPLACE;
 
 /// The nodes of one group that are to be replaced. Its times and costs are estimates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,6 +67,8 @@ pub enum Snag {
     Limit(Limit),
     /// Its pods need a new node, and none can be bought for now.
     Held(Hold),
+    /// Its group is at its maximum, and this node of it does not work.
+    Unsound(String),
     /// So many nodes have its condition that the nodes are unlikely to be the cause.
     Widespread(u32),
     /// Its group's rotation has stopped, and pods that it moved are still not ready.
@@ -122,6 +125,7 @@ impl Display for Snag {
             Self::Waits(wait) => write!(f, "it can go only {wait}"),
             Self::Limit(limit) => write!(f, "its pods need a new node, and the limit is {limit}"),
             Self::Held(hold) => write!(f, "its pods need a new node, and none can be bought: {hold}"),
+            Self::Unsound(node) => write!(f, "its group is at its maximum, and {node} does not work"),
             Self::Widespread(nodes) => write!(f, "{nodes} nodes have the same condition"),
             Self::Stopped => f.write_str("pods that were moved earlier are not ready"),
         }
@@ -139,10 +143,11 @@ impl Snag {
             }
             Self::Limit(_) => "raise that limit, or make room for its pods on other nodes".into(),
             Self::Held(_) => "mend the group, or make room for its pods on other nodes".into(),
+            Self::Unsound(_) => "mend or remove that node, or raise the group's maximum by one".into(),
             Self::Widespread(_) => {
-                format!("look for a common cause, or annotate the node {}=true", crate::names::REPLACE)
+                format!("look for a common cause, or annotate the node {REPLACE}=true")
             }
-            Self::Stopped => "mend those pods, or the group's settings".into(),
+            Self::Stopped => format!("mend those pods, or mend the group and annotate their node {REPLACE}=true"),
         }
     }
 }

@@ -11,7 +11,9 @@ use super::scale_down::Fates;
 use super::scale_down::rotation::drift_of;
 use super::state::money::{add_to, paid_until};
 use super::state::{ClusterState, GroupIx, InstanceInfo, Orphan};
-use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals};
+use crate::plan::{
+    Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals, Turn,
+};
 
 pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, draft: &mut Draft) {
     let mut totals = Totals::default();
@@ -67,6 +69,11 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
             "{name} has {size} of its minimum of {min} nodes; it grows only for pods, unless --enforce-node-group-min-size (scale_up.enforce_min_size) is set"
         );
         draft.notice(NoticeKind::BelowMinimum, message);
+    }
+    for (instance, report) in nodes.iter().filter_map(|(instance, report)| Some(((*instance)?, report))) {
+        if state.groups[instance.group].is_retired() {
+            report_if_stuck(report, draft);
+        }
     }
     draft.plan.groups = groups.into();
     draft.plan.nodes = nodes.into_iter().map(|(_, report)| report).collect();
@@ -152,6 +159,19 @@ fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
         );
         draft.notice(NoticeKind::StrayInstance, message);
     }
+}
+
+/// A node whose group has left the settings is a stray after all if it is to go and cannot.
+fn report_if_stuck(node: &NodeReport, draft: &mut Draft) {
+    let turn = draft.plan.rotations.iter().find_map(|rotation| rotation.step(&node.name)).map(|step| &step.turn);
+    let why = match (turn, &node.fate) {
+        (Some(Turn::Blocked(snag)), _) => snag.to_string(),
+        (None, Fate::Kept(keep)) => keep.to_string(),
+        _ => return,
+    };
+    let group = node.group.as_deref().unwrap_or_default();
+    let message = format!("{} was ordered for {group:?}, which has left the settings; it stays: {why}", node.name);
+    draft.notice(NoticeKind::StrayInstance, message);
 }
 
 fn count(counts: &mut NodeCounts, report: &NodeReport) {

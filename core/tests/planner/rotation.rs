@@ -1,7 +1,7 @@
 //! Replacing nodes that are outdated, old, sick or asked for.
 
-use tidewater_core::Memory;
 use tidewater_core::settings::GroupSettings;
+use tidewater_core::{Account, Memory};
 use tidewater_provider::Drift;
 
 use crate::headroom::keeping;
@@ -231,6 +231,72 @@ fn a_new_node_that_is_outdated_itself_gets_no_pod() {
     world.instance("new-1").drift = Drift::Outdated(vec!["its image is 1, not 2".to_owned()]);
     let plan = world.join().plan();
     assert!(plan.is_idle() && plan.notes(NoticeKind::RotationStopped));
+    let plans = world.run_for(1);
+    let moves: Vec<_> = plans.iter().flat_map(|plan| &plan.removals).flat_map(|removal| &removal.moves).collect();
+    assert_eq!(Vec::from_iter(moves.iter().map(|it| it.to.as_deref())), [Some("new-2")]);
+}
+
+#[test]
+fn a_condition_that_a_new_node_has_while_it_starts_is_waited_out() {
+    let mut world = outdated(pool(), 1).set(|it| it.rotation.sicknesses = vec!["KernelDeadlock:5m".parse().unwrap()]);
+    world.act();
+    sicken(world.join(), "new-1", 0);
+    let plan = world.wait(4).plan();
+    assert!(plan.is_idle() && !plan.notes(NoticeKind::RotationStopped));
+    assert!(world.clone().wait(1).plan().notes(NoticeKind::RotationStopped));
+    assert_eq!(world.edit("new-1", |node| node.ready(true)).plan().removed(), "a");
+}
+
+#[test]
+fn a_full_group_loses_no_second_node_while_its_refill_does_not_work() {
+    let mut world = outdated(pool().sized(3, 3), 3).with_home();
+    assert_eq!([world.act().removed(), world.schedule().act().removed()], ["", "a"]);
+    for _ in 0..3 * 60 {
+        let plan = world.schedule().wait(1).act();
+        assert!(plan.removals.iter().all(|removal| removal.cause == RemovalCause::Unready), "{:?}", plan.removals);
+        if !plan.purchases.is_empty() {
+            let name = world.instances.last().unwrap().name.clone();
+            world.register(&name, |node| node.ready(false));
+        }
+    }
+}
+
+#[test]
+fn consolidation_buys_no_node_like_a_failed_canary() {
+    let mut world = outdated(pool(), 2);
+    fail_the_canary(&mut world);
+    world.groups.push(group("dear", 4, 5.0));
+    let world = world.nodes("dear", &["x"]).with([running("db", 3000, "x")]);
+    assert_eq!(world.set(|it| it.consolidation.enabled = true).run_for(24), []);
+}
+
+#[test]
+fn a_provider_that_cannot_be_listed_neither_blinds_nor_stalls_anothers_rotation() {
+    let mut world = outdated(pool(), 2);
+    world.situation.accounts.push(Account { name: "down".to_owned(), ..Account::default() });
+    fail_the_canary(&mut world);
+    assert_eq!(world.run_for(1), []);
+    assert!(world.plan().notes(NoticeKind::RotationStopped));
+}
+
+#[test]
+fn the_first_node_that_is_bought_to_retire_a_pool_is_a_canary_too() {
+    let mut world = full(pool().sized(0, 0), 4).set(|it| it.rotation.replace_outdated = true);
+    world.groups.push(group("other", 4, 1.0).sized(1, 9));
+    let mut world = world.nodes("other", &["x"]).set(|it| it.rotation.pace = "3".parse().unwrap());
+    let bought: Vec<_> = world.run_for(3).iter().map(Plan::bought).filter(|bought| !bought.is_empty()).collect();
+    assert_eq!(bought, ["1 other", "2 other"]);
+}
+
+#[test]
+fn the_rest_of_a_wave_stays_if_it_is_no_longer_wanted() {
+    let mut world = outdated(pool(), 3).set(|it| it.rotation.pace = "2".parse().unwrap());
+    while world.join().schedule().wait(1).act().bought() != "2 pool" {}
+    assert_eq!(world.join().plan().removed(), "b");
+    world.situation.removing.insert("b".to_owned(), true);
+    world.settings.scale_down.max_parallel_drains = 2;
+    assert_eq!(world.clone().plan().removed(), "c");
+    assert!(world.set(|it| it.rotation.replace_outdated = false).plan().is_idle());
 }
 
 #[test]

@@ -98,7 +98,7 @@ pub fn bought_for<'a>(
         let seen = memory.newcomers.get(&instance.key).map_or(instance.created, |newcomer| newcomer.seen);
         seen.max(instance.created).as_second() >= disruption.began.as_second()
             && matches!(instance.state, NodeState::Booting | NodeState::Starting | NodeState::Ready)
-            && !disruption.remove.iter().any(|old| old == instance.name)
+            && !disruption.remove.contains(instance.name)
     };
     let of_group = |bought: &[(String, String)]| {
         let group = state.group_named(&bought[0].0).into_iter();
@@ -149,7 +149,7 @@ fn regret(
     for workload in workloads {
         let regret = memory.regrets.entry(workload.clone()).or_default();
         if regret.count == 0 || regret.at < disruption.began {
-            regret.cause = format!("the removal of {} {what}", disruption.remove.join(", "));
+            regret.cause = format!("the removal of {} {what}", disruption.names());
             regret.count = regret.count.saturating_add(1);
             (regret.at, regret.until) = (state.now, after(state.now, doubling(first, regret.count)));
         }

@@ -55,7 +55,10 @@ pub fn plan(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Fate
     queues.advance(&judge, forecast, &mut fates, draft);
     match &consolidation {
         Some(consolidation) => call_off_if_stuck(market, consolidation, &fates, draft),
-        None => methods::cheaper::propose(&judge, &trial, forecast, &mut fates, draft),
+        None => {
+            let unproven = [queues.on_trial(), queues.failing(state.now)].concat();
+            methods::cheaper::propose(&judge, &trial, forecast, &unproven, &mut fates, draft);
+        }
     }
     draft.plan.replacement = draft.memory.consolidation().and_then(Disruption::as_replacement);
     marks::update_taints(state, &fates, &soft_tainted, draft);

@@ -326,6 +326,10 @@ impl<'a> ClusterState<'a> {
         self.size_of(group) >= self.groups[group].spec.max
     }
 
+    pub fn is_above_maximum(&self, group: GroupIx) -> bool {
+        self.size_of(group) > self.groups[group].spec.max
+    }
+
     /// A stale view would show Nodes and pods as missing that are not.
     pub fn is_stale(&self) -> bool {
         matches!(self.halt, Some(Halt::StaleView { .. }))

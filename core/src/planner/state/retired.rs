@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use tidewater_provider::{Group, Instance, Owner};
 use tidewater_sim::{Node, Snapshot};
 
@@ -33,11 +34,11 @@ pub fn add_groups<'a>(
     for place in 0..situation.accounts.len() {
         let known: BTreeSet<_> = situation.accounts.iter().flat_map(|it| it.groups.iter()).map(|it| &it.name).collect();
         let account = &situation.accounts[place];
-        let node_of = |listing: &Instance| {
-            let (name, _) = account.nodes.iter().find(|(_, id)| **id == listing.id)?;
-            Some(snapshot.node(snapshot.node_id(name)?))
-        };
-        let orphans = account.instances().filter(|listing| !known.contains(&listing.group));
+        let mut orphans = account.instances().filter(|listing| !known.contains(&listing.group)).peekable();
+        let has_orphans = orphans.peek().is_some();
+        let names: FxHashMap<_, _> =
+            account.nodes.iter().take_while(|_| has_orphans).map(|(name, id)| (id, name)).collect();
+        let node_of = |listing: &Instance| Some(snapshot.node(snapshot.node_id(names.get(&listing.id)?)?));
         let going = orphans.filter(|listing| is_to_go(listing, node_of(listing), &situation, settings));
         let names: BTreeSet<_> = going.map(|listing| listing.group.clone()).collect();
         let billing_period = account.groups.first().and_then(|group| group.billing_period);

@@ -17,9 +17,9 @@ use crate::planner::scale_down::eligibility::{self, Candidate};
 use crate::planner::scale_down::judge::{Judge, Proposal, Trial};
 use crate::planner::scale_down::timing::{Timing, next_opening, next_start};
 use crate::planner::scale_up::{Packing, buy_replacements};
-use crate::planner::state::ClusterState;
 use crate::planner::state::money::paid_until;
 use crate::planner::state::usage::evictees;
+use crate::planner::state::{ClusterState, GroupIx};
 
 /// How many nodes one plan starts a trial from. A sweep of a large cluster takes several plans.
 const NODES_A_PLAN: usize = 24;
@@ -37,8 +37,16 @@ struct Move {
     saving: f64,
 }
 
-/// Begins the best move among the next stretch of the sweep. `trial` is the cluster without its unneeded nodes.
-pub fn propose(judge: &Judge<'_>, trial: &Trial<'_>, forecast: &Forecast, fates: &mut Fates, draft: &mut Draft) {
+/// Begins the best move among the next stretch of the sweep. `trial` is the cluster without its unneeded nodes. The
+/// `unproven` groups, whose new nodes may not work, neither lose nodes nor get any.
+pub fn propose(
+    judge: &Judge<'_>,
+    trial: &Trial<'_>,
+    forecast: &Forecast,
+    unproven: &[GroupIx],
+    fates: &mut Fates,
+    draft: &mut Draft,
+) {
     let state = judge.market.state;
     if !is_time(state, forecast, draft) {
         return;
@@ -46,6 +54,8 @@ pub fn propose(judge: &Judge<'_>, trial: &Trial<'_>, forecast: &Forecast, fates:
     let timing = Timing::new(state);
     let mut candidates: Vec<_> =
         forecast.nodes.iter().filter_map(|node| replaceable(state, node, fates, &timing, draft)).collect();
+    candidates.retain(|candidate| !unproven.contains(&candidate.instance.group));
+    let sellers: Vec<_> = state.groups.keys().filter(|group| !unproven.contains(group)).collect();
     candidates.sort_by_cached_key(|candidate| Reverse(price_of_use(candidate).to_bits()));
     let Some(dearest) = candidates.first() else { return };
     let between_sweeps = BETWEEN_SWEEPS.min(timing.settling_time(dearest.instance.group)).max(BETWEEN_STEPS);
@@ -56,8 +66,8 @@ pub fn propose(judge: &Judge<'_>, trial: &Trial<'_>, forecast: &Forecast, fates:
     for start in first..end {
         let longest: Vec<_> =
             candidates[start..].iter().take(state.settings.consolidation.max_nodes as usize).collect();
-        for found in
-            (1..=longest.len()).filter_map(|count| try_replacing(judge, trial, forecast, &longest[..count], draft))
+        for found in (1..=longest.len())
+            .filter_map(|count| try_replacing(judge, trial, forecast, &longest[..count], &sellers, draft))
         {
             if best.as_ref().is_none_or(|best| found.merit() > best.merit()) {
                 best = Some(found);
@@ -136,6 +146,7 @@ fn try_replacing(
     trial: &Trial<'_>,
     forecast: &Forecast,
     old: &[&Candidate<'_>],
+    sellers: &[GroupIx],
     draft: &mut Draft,
 ) -> Option<Move> {
     let (market, mut snapshot) = (judge.market, trial.snapshot.clone());
@@ -145,6 +156,7 @@ fn try_replacing(
     let takes_pods = |node: &ForecastNode| snapshot.has_node(node.id) && !judge.will_be_soft_tainted(node.id);
     [forecast.nodes.iter().copied().filter(takes_pods).collect(), Vec::new()].into_iter().find_map(|nodes| {
         let mut packing = Packing::new(market, snapshot.clone(), nodes, classes.clone(), forecast.expendables.clone());
+        packing.sellers = Some(sellers.to_vec());
         packing.fill_nodes();
         buy_replacements(&mut packing, PurchaseCause::Replacement);
         let (saving, forfeit) = gain(old, &packing).filter(|_| packing.packer.demand.is_met())?;

@@ -138,20 +138,28 @@ fn sick_since(node: &Node, sickness: &Sickness) -> Option<Timestamp> {
 fn widespread(state: &ClusterState<'_>, group: &GroupInfo<'_>, sickness: &Sickness) -> Option<u32> {
     let among = |nodes: Vec<&NodeInfo>| {
         let sick = nodes.iter().filter(|info| sick_since(state.snapshot.node(info.id), sickness).is_some()).count();
-        (sick > nodes.len().div_ceil(WIDESPREAD).max(1)).then_some(sick as u32)
+        (sick > 1 && sick * WIDESPREAD > nodes.len()).then_some(sick as u32)
     };
     let own = state.instances_of(group).filter_map(|instance| state.node(instance.node?));
     among(state.nodes.iter().collect()).or_else(|| among(own.collect()))
 }
 
-/// What is wrong with a node that has just been bought, such that it would soon be due itself.
-pub fn flaw_of(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, memory: &Memory) -> Option<String> {
+/// What is wrong with a node that has just been bought, such that it would be due itself, after the time from which
+/// that counts. A condition may only be part of its start.
+pub fn flaw_of(state: &ClusterState<'_>, instance: &InstanceInfo<'_>, memory: &Memory) -> Option<(Timestamp, String)> {
     let (group, node) = (&state.groups[instance.group].spec.name, state.snapshot.node(instance.node?));
-    let mut sicknesses = state.settings.rotation.sicknesses.iter();
-    if let Some(sickness) = sicknesses.find(|sickness| sick_since(node, sickness).is_some()) {
-        return Some(format!("its new node {} has {}={}", node.name, sickness.condition, sickness.status));
-    }
-    let Drift::Outdated(differences) = &instance.listing?.drift else { return None };
     let was_revised_since = memory.groups.get(group).is_some_and(|it| it.changed && it.revised >= instance.created);
-    (!was_revised_since).then(|| format!("its new node {} is outdated: {}", node.name, differences.join("; ")))
+    if let (Drift::Outdated(differences), false) = (&instance.listing?.drift, was_revised_since) {
+        return Some((state.now, format!("its new node {} is outdated: {}", node.name, differences.join("; "))));
+    }
+    let sick = |sickness: &Sickness| {
+        let flaw = format!("its new node {} has {}={}", node.name, sickness.condition, sickness.status);
+        Some((after(sick_since(node, sickness)?, sickness.lasting), flaw))
+    };
+    state.settings.rotation.sicknesses.iter().filter_map(sick).min()
+}
+
+/// Whether a node has any of the conditions that make it sick in time.
+pub fn is_ailing(state: &ClusterState<'_>, node: &Node) -> bool {
+    state.settings.rotation.sicknesses.iter().any(|sickness| sick_since(node, sickness).is_some())
 }

@@ -2,8 +2,9 @@
 //!
 //! Each group has a queue of the nodes that are `due`, in the order of its `timetable`. They go in waves, one wave at a
 //! time. A wave is a disruption: `rehearsal` finds what must be bought for it and has the judge pass that, and `waves`
-//! follows it until the pods that it moved are ready again. If it fails, the group's rotation stops, and no other's.
+//! follows it. If the `canary` finds that new nodes do not work, the group's rotation stops, and no other's.
 
+mod canary;
 mod due;
 mod rehearsal;
 mod timetable;
@@ -12,7 +13,7 @@ mod waves;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::NodeId;
 
 use self::due::Member;
@@ -24,7 +25,7 @@ use super::timing::{Timing, next_opening};
 use super::{Fates, marks};
 use crate::clock::after;
 use crate::memory::RotationMemory;
-use crate::plan::{Fate, Keep, NodeState, NoticeKind, RemovalCause, Rotation, Snag, Step, Turn, Wait, time};
+use crate::plan::{Fate, Keep, NoticeKind, RemovalCause, Rotation, Snag, Step, Turn, Wait, time};
 use crate::planner::draft::{Draft, SOON};
 use crate::planner::forecast::Forecast;
 use crate::planner::state::{ClusterState, GroupIx};
@@ -43,6 +44,8 @@ struct Queue<'a> {
     name: &'a str,
     rules: settings::Rotation,
     members: Vec<Member<'a>>,
+    /// Why each of them is due.
+    causes: FxHashMap<NodeId, RemovalCause>,
     progress: Progress,
 }
 
@@ -52,6 +55,10 @@ struct Progress {
     is_under_way: bool,
     /// While pods that were moved are not ready again, the nodes that they are on.
     unready_on: Option<FxHashSet<NodeId>>,
+    /// The nodes that failed waves have bought.
+    suspects: Vec<NodeId>,
+    /// Whether a wave's pods have become ready again, since the last failure or change of settings.
+    has_succeeded: bool,
     /// Whether a new node has shown that pods work on it.
     is_proven: bool,
     /// Why the last wave failed, and the end of the back-off.
@@ -71,7 +78,8 @@ impl<'a> Queues<'a> {
                 }
                 continue;
             }
-            let mut queue = Queue { group: ix, name, rules, members, progress: Progress::default() };
+            let causes = members.iter().map(|member| (member.info.id, member.cause)).collect();
+            let mut queue = Queue { group: ix, name, rules, members, causes, progress: Progress::default() };
             queue.progress = waves::follow(state, &queue, draft);
             queues.push(queue);
         }
@@ -81,24 +89,29 @@ impl<'a> Queues<'a> {
 
     /// Why a node is due.
     pub fn cause_of(&self, node: NodeId) -> Option<RemovalCause> {
-        self.0.iter().flat_map(|queue| &queue.members).find(|member| member.info.id == node).map(|member| member.cause)
+        self.0.iter().find_map(|queue| queue.causes.get(&node).copied())
     }
 
-    /// The nodes that pods should keep away from: those that are about to go, and those on which moved pods have failed.
+    /// The nodes that pods should keep away from: those that are about to go, and those that have failed as canaries.
     pub fn shunned(&self, state: &ClusterState<'_>) -> FxHashSet<NodeId> {
         let mut nodes = FxHashSet::default();
-        for Queue { rules, members, progress, .. } in &self.0 {
-            if progress.stopped.is_some() && !progress.is_under_way {
-                nodes.extend(progress.unready_on.iter().flatten().filter(|id| state.instance_of(**id).is_some()));
-            } else if progress.is_under_way || next_opening(&rules.windows, state.now) == state.now {
-                let may_go = |member: &&Member<'_>| match &member.candidate {
-                    Err(Snag::Kept(keep)) => marks::is_passing(keep, state),
-                    candidate => candidate.is_ok(),
-                };
-                nodes.extend(members.iter().filter(may_go).map(|member| member.info.id));
+        for queue @ Queue { rules, progress, .. } in &self.0 {
+            let is_stopped = progress.stopped.is_some();
+            let failed = progress.unready_on.iter().flatten().filter(|_| is_stopped).chain(&progress.suspects);
+            nodes.extend(failed.filter(|id| state.instance_of(**id).is_some()));
+            if progress.is_under_way || (!is_stopped && next_opening(&rules.windows, state.now) == state.now) {
+                nodes.extend(queue.going(state));
             }
         }
         nodes
+    }
+
+    /// The groups whose new nodes have just failed, and from which nothing is bought to move pods onto it.
+    pub fn failing(&self, now: Timestamp) -> Vec<GroupIx> {
+        let is_failing = |Queue { progress, .. }: &&Queue<'_>| {
+            progress.stopped.as_ref().is_some_and(|(_, until)| now < *until || progress.unready_on.is_some())
+        };
+        self.0.iter().filter(is_failing).map(|queue| queue.group).collect()
     }
 
     /// The groups whose new nodes are on trial. An ordinary drain could move more pods onto one that turns out broken.
@@ -115,14 +128,15 @@ impl<'a> Queues<'a> {
             return;
         }
         let state = judge.market.state;
-        let (timing, shunned) = (Timing::new(state), self.shunned(state));
-        let stopped: Vec<_> = self.0.iter().filter(|it| it.progress.stopped.is_some()).map(|it| it.group).collect();
+        let (timing, failing, mut shunned) = (Timing::new(state), self.failing(state.now), self.shunned(state));
+        shunned.extend(self.0.iter().flat_map(|queue| queue.going(state)));
+        shunned.extend(state.snapshot.nodes().filter(|(_, node)| due::is_ailing(state, node)).map(|(id, _)| id));
         for queue in &self.0 {
             let rest = BETWEEN_REHEARSALS.min(timing.settling_time(queue.group)).max(SOON);
             if queue.progress.is_under_way {
                 waves::end_if_stuck(state, queue, fates, rest, draft);
             } else {
-                let rehearsal = Rehearsal::new(judge, forecast, queue, &shunned, &stopped, fates, &draft.memory);
+                let rehearsal = Rehearsal::new(judge, forecast, queue, &shunned, &failing, fates, &draft.memory);
                 queue.rehearse(&rehearsal, rest, fates, draft);
                 queue.begin(&rehearsal, &timing, fates, draft);
             }
@@ -130,11 +144,6 @@ impl<'a> Queues<'a> {
             if let Some(cause) = &report.stopped {
                 let message = format!("the rotation of {} has stopped: {cause}", queue.name);
                 draft.notice(NoticeKind::RotationStopped, message);
-            }
-            for Step { node, turn, .. } in report.blocked().filter(|_| state.groups[queue.group].is_retired()) {
-                let message =
-                    format!("{node} was ordered for {:?}, which has left the settings; it is {turn}", queue.name);
-                draft.notice(NoticeKind::StrayInstance, message);
             }
             draft.plan.rotations.push(report);
         }
@@ -144,6 +153,20 @@ impl<'a> Queues<'a> {
 impl<'a> Queue<'a> {
     fn memory<'b>(&self, draft: &'b mut Draft) -> &'b mut RotationMemory {
         &mut draft.memory.group(self.name).rotation
+    }
+
+    /// Whether what is seen of the group and its pods is current.
+    fn is_seen(&self, state: &ClusterState<'_>) -> bool {
+        state.groups[self.group].account.inventory.is_some() && !state.is_stale()
+    }
+
+    /// The nodes that are due, and that nothing lasting keeps.
+    fn going(&self, state: &ClusterState<'_>) -> impl Iterator<Item = NodeId> {
+        let may_go = |member: &&Member<'_>| match &member.candidate {
+            Err(Snag::Kept(keep)) => marks::is_passing(keep, state),
+            candidate => candidate.is_ok(),
+        };
+        self.members.iter().filter(may_go).map(|member| member.info.id)
     }
 
     /// `None` for a node that is free to go as far as is known.
@@ -169,7 +192,7 @@ impl<'a> Queue<'a> {
         Some(Turn::Blocked(snag))
     }
 
-    /// The same, with what its rehearsal has shown. A group's maximum blocks none if one node can go first.
+    /// The same, with what each one's rehearsal has shown.
     fn turns(&self, fates: &Fates, draft: &Draft) -> Vec<Option<Turn>> {
         let rehearsals = draft.memory.groups.get(self.name).map(|group| &group.rotation.rehearsals);
         let rehearsed = |member: &Member<'_>| rehearsals?.get(member.instance.name)?.1.clone().map(Turn::Blocked);
@@ -204,7 +227,9 @@ impl<'a> Queue<'a> {
     fn timetable(&self, state: &ClusterState<'_>, timing: &Timing<'_>, members: Vec<&'a Member<'a>>) -> Timetable<'a> {
         let backs_off_until = self.progress.stopped.as_ref().map(|(_, until)| *until);
         let from = backs_off_until.map_or(state.now, |until| until.max(state.now));
-        let first_wave = if self.progress.is_proven { self.pace(state) } else { 1 };
+        // A group that only shrinks may never buy a node that could prove itself.
+        let may_hurry = self.progress.is_proven || (self.progress.has_succeeded && state.is_above_maximum(self.group));
+        let first_wave = if may_hurry { self.pace(state) } else { 1 };
         Timetable::draw(state, timing, self, members, from, first_wave)
     }
 
@@ -226,10 +251,15 @@ impl<'a> Queue<'a> {
         }
         // The limits were counted before this plan's purchases, and the room before its removals.
         if !draft.plan.is_idle() {
-            return draft.wake_soon();
+            // A dry run's next plan would be just as busy.
+            if !market.state.settings.dry_run {
+                draft.wake_soon();
+            }
+            return;
         }
+        let will_do = |verdict: &Verdict<'_>| matches!(verdict, Verdict::Passes(_, purchases) if purchases.is_empty() || self.progress.is_proven);
         let mut sizes = std::iter::successors(Some(old.len()), |size| (*size > 1).then_some(size / 2));
-        match sizes.find_map(|size| Some(rehearsal.of(&old[..size])).filter(|it| size == 1 || it.passes())) {
+        match sizes.find_map(|size| Some(rehearsal.of(&old[..size])).filter(|it| size == 1 || will_do(it))) {
             Some(Verdict::Passes(proposal, purchases)) => {
                 for candidate in &proposal.remove {
                     let (now, wait) =
@@ -293,11 +323,5 @@ impl<'a> Queue<'a> {
             span: timetable.span(),
             extra_cost: timetable.extra_cost(state),
         }
-    }
-
-    /// Whether a node of this group is one that stays.
-    fn is_fresh(&self, node: NodeId, state: &ClusterState<'_>) -> bool {
-        state.node(node).is_some_and(|info| info.state == NodeState::Ready)
-            && self.members.iter().all(|member| member.info.id != node)
     }
 }

@@ -7,9 +7,10 @@ use tidewater_sim::packing::Class;
 use super::Queue;
 use super::due::Member;
 use crate::Memory;
-use crate::plan::{Fate, Keep, Purchase, PurchaseCause, Snag};
+use crate::plan::{Fate, Keep, NodeState, Purchase, PurchaseCause, Snag};
 use crate::planner::feedback::disruptions::bought_for;
 use crate::planner::forecast::{Forecast, ForecastNode};
+use crate::planner::needs::Shortfall;
 use crate::planner::scale_down::Fates;
 use crate::planner::scale_down::eligibility::Candidate;
 use crate::planner::scale_down::judge::{Judge, Proposal};
@@ -38,19 +39,13 @@ pub enum Verdict<'a> {
     Blocked(Snag),
 }
 
-impl Verdict<'_> {
-    pub fn passes(&self) -> bool {
-        matches!(self, Self::Passes(..))
-    }
-}
-
 impl<'a> Rehearsal<'a> {
     pub fn new(
         judge: &'a Judge<'a>,
         forecast: &'a Forecast,
         queue: &Queue<'_>,
         shunned: &'a FxHashSet<NodeId>,
-        stopped: &[GroupIx],
+        failing: &[GroupIx],
         fates: &Fates,
         memory: &Memory,
     ) -> Self {
@@ -77,7 +72,7 @@ impl<'a> Rehearsal<'a> {
             group: queue.group,
             nodes: forecast.nodes.iter().filter(is_free).copied().collect(),
             shunned,
-            others: state.groups.keys().filter(|group| *group != queue.group && !stopped.contains(group)).collect(),
+            others: state.groups.keys().filter(|group| *group != queue.group && !failing.contains(group)).collect(),
             distrusts_room: has_failed || queue.members.iter().any(was_too_tight),
         }
     }
@@ -91,14 +86,19 @@ impl<'a> Rehearsal<'a> {
             let (proposal, purchases) = self.pass(old[0], &remove, nodes, sellers)?;
             Ok::<_, Keep>(Verdict::Passes(proposal, purchases))
         };
-        let is_too_large = state.size_of(self.group) > state.groups[self.group].spec.max;
-        let mut coming = self.nodes.iter().filter(|node| node.is_to_come());
-        let is_at_maximum = state.is_at_maximum(self.group);
-        if coming.any(|node| match node.group == Some(self.group) {
-            true => is_at_maximum || !node.awaited,
-            false => is_too_large && !node.awaited,
-        }) {
+        let (is_too_large, is_at_maximum) = (state.is_above_maximum(self.group), state.is_at_maximum(self.group));
+        let mut unclaimed = self.nodes.iter().filter(|node| node.is_to_come() && !node.awaited);
+        if unclaimed.clone().any(|node| node.group == Some(self.group)) {
             return Verdict::Waits;
+        }
+        // A full group loses a node before it gets one, so it must have got back all that it has lost.
+        let mut own = state.instances_of(&state.groups[self.group]).filter(|_| is_at_maximum && !is_too_large);
+        match own.find(|instance| instance.counts() && instance.state != NodeState::Ready) {
+            Some(dead) if matches!(dead.state, NodeState::Unready | NodeState::Overdue) => {
+                return Verdict::Blocked(Snag::Unsound(dead.name.to_owned()));
+            }
+            Some(_) => return Verdict::Waits,
+            None => {}
         }
 
         let is_trusted =
@@ -113,6 +113,7 @@ impl<'a> Rehearsal<'a> {
         let snag = match (buying(&[self.group]), self.obstacle()) {
             (Ok(verdict), _) => return verdict,
             (Err(_), Some(snag)) if !is_too_large && !matches!(&snag, Snag::Held(hold) if hold.until.is_none()) => snag,
+            _ if unclaimed.any(|node| node.group.is_some_and(|it| self.others.contains(&it))) => return Verdict::Waits,
             (Err(_), obstacle) => match buying(&self.others) {
                 Ok(verdict) => return verdict,
                 Err(keep) => obstacle.filter(|_| !is_too_large).unwrap_or(Snag::Kept(keep)),
@@ -157,8 +158,9 @@ impl<'a> Rehearsal<'a> {
             return Err(Keep::NoRoom { pod, rejection: None });
         }
         // A minimum or headroom may need nodes that no pod does, up to as much as goes.
-        let gone = remove.iter().map(|old| old.node.allocatable.bulk()).sum::<i64>();
-        let (mut made_up, mut spares) = (0, 0);
+        let gone = remove.iter().map(|old| old.node.allocatable.bulk()).fold(0, i64::saturating_add);
+        let old: FxHashSet<_> = remove.iter().map(|old| old.id()).collect();
+        let (mut made_up, mut spares, is_old) = (0i64, 0, |node| old.contains(&node));
         loop {
             let buy = packing.bought.iter().map(|bought| bought.offer).collect();
             let proposal = Proposal { reason: first.cause, remove: remove.to_vec(), buy };
@@ -167,11 +169,20 @@ impl<'a> Rehearsal<'a> {
                 Err(keep) => keep,
             };
             let may_help = matches!(keep, Keep::Minimum { .. } | Keep::Headroom) && sellers.contains(&self.group);
-            let spare =
-                (may_help && (made_up < gone || spares < remove.len())).then(|| cheapest_offer(&packing, self.group));
-            let offer = spare.flatten().ok_or(keep)?;
-            packing.buy_empty(offer);
-            (made_up, spares) = (made_up + market.offers[offer].template.node().allocatable.bulk().max(1), spares + 1);
+            let spare = may_help && (made_up < gone || spares < remove.len());
+            // The judge is dear, so what is plainly lacking is bought in one step.
+            let bought = packing.nodes.iter().filter(|node| node.is_to_come());
+            let nodes: Vec<_> =
+                self.forecast.nodes.iter().filter(|node| !is_old(node.id)).chain(bought).copied().collect();
+            let short = Shortfall::of(market, self.group, &packing.packer.snapshot, &nodes);
+            let lacking =
+                remove.len().saturating_sub(packing.bought.len()).min(short.minimum.max(short.spare_nodes) as usize);
+            for _ in 0..lacking.max(1) {
+                let offer = cheapest_offer(&packing, self.group).filter(|_| spare).ok_or_else(|| keep.clone())?;
+                packing.buy_empty(offer);
+                made_up = made_up.saturating_add(market.offers[offer].template.node().allocatable.bulk().max(1));
+                spares += 1;
+            }
         }
     }
 }
