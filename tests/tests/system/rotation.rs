@@ -9,7 +9,11 @@ use tidewater_tests::{Autoscaler, Launch, Pod, Pool, QUICK_TIMERS, Scene, Step};
 
 use crate::support::{await_event, await_plan, is_open, scene, workers};
 
-const OUTDATED: &str = r#"tidewater_group_drift{group="workers",drift="outdated"}"#;
+/// Whether the metrics show this many outdated workers.
+fn shows_outdated(autoscaler: &Autoscaler, count: usize) -> bool {
+    let series = format!("tidewater_group_drift{{group=\"workers\",drift=\"outdated\"}} {count}");
+    autoscaler.page("/metrics").is_some_and(|page| page.lines().any(|line| line == series))
+}
 
 /// `tidewater.yaml` and the user data that it names.
 struct Files<'a> {
@@ -78,7 +82,7 @@ fn thirty_nodes_get_a_new_image_across_an_upgrade_with_no_workload_ever_below_it
     scene.delay(Step::StartPod, Duration::from_millis(500));
 
     files.write("ubuntu-26.04", &pools, "");
-    scene.until("they are shown as outdated", || autoscaler.metric(OUTDATED) == Some(30.0));
+    scene.until("they are shown as outdated", || shows_outdated(&autoscaler, 30));
     let preview = files.run(&["plan", "--replace-outdated"]);
     assert!(preview.contains("workers replaces 30 nodes") && preview.contains("with 73 evictions"), "{preview}");
     assert!(files.run(&["explain", "node", &old[0]]).contains("its image is"));
@@ -95,7 +99,7 @@ fn thirty_nodes_get_a_new_image_across_an_upgrade_with_no_workload_ever_below_it
         left() == 0 && scene.all_running()
     });
     scene.stays("each was replaced once", || (scene.servers().len(), scene.bought()) == (30, 60));
-    assert_eq!(autoscaler.metric(OUTDATED), Some(0.0));
+    assert!(shows_outdated(&autoscaler, 0));
 }
 
 #[test]

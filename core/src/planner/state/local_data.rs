@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
-use tidewater_sim::wire::{SELECTED_NODE, Volume};
+use tidewater_sim::wire::{Kind, SELECTED_NODE, Volume};
 use tidewater_sim::{Key, Snapshot};
 
 use super::ClusterState;
@@ -57,9 +57,8 @@ impl LocalData {
             }
         }
         for name in volumes.roaming {
-            let Some(whereabouts) = state.snapshot.volume(&name).and_then(|it| whereabouts_of(state, it)) else {
-                continue;
-            };
+            let Some(claim) = state.snapshot.volume(&name).and_then(|it| it.spec.claim_ref.as_ref()) else { continue };
+            let whereabouts = whereabouts_of(state, &name, Some(&claim.key()), &[]);
             match &whereabouts {
                 Whereabouts::UnknownBefore(seen) => data.unlocated.push((name.clone(), *seen)),
                 Whereabouts::On(nodes) => {
@@ -87,20 +86,27 @@ impl LocalData {
     }
 }
 
-/// Adds what the cluster shows now to what is remembered of a roaming volume. `None` if it has never had a claim.
-fn whereabouts_of(state: &ClusterState<'_>, volume: &Volume) -> Option<Whereabouts> {
-    let claim = volume.spec.claim_ref.as_ref()?.key();
-    let remembered = state.situation.memory.whereabouts.get(volume.metadata.name.as_str());
-    let mut nodes = nodes_that_use(state, &claim);
-    if let Some(Whereabouts::On(earlier)) = remembered {
-        let exists = |name: &&String| {
-            state.snapshot.node_id(name).is_some() || state.instances.iter().any(|instance| instance.name == **name)
-        };
-        nodes.extend(earlier.iter().filter(|name| !state.is_all_listed() || exists(name)).cloned());
-    } else if nodes.is_empty() {
-        return Some(remembered.cloned().unwrap_or(Whereabouts::UnknownBefore(state.now)));
+/// Adds what the cluster shows now to what is remembered of a volume that has this claim. It may also have any of the
+/// `doubtful` ones. A doubt adds nodes, but never counts as having seen where the data is.
+fn whereabouts_of(state: &ClusterState<'_>, volume: &str, claim: Option<&Key>, doubtful: &[&Key]) -> Whereabouts {
+    let mut nodes: BTreeSet<_> = claim.into_iter().flat_map(|claim| nodes_that_use(state, claim)).collect();
+    // Nobody can tell which claims of its namespace a pod uses that is set aside.
+    let pods = state.situation.unreadable.iter().filter(|it| claim.is_some_and(|c| c.namespace == it.key.namespace));
+    let doubtful = doubtful.iter().flat_map(|claim| nodes_that_use(state, claim));
+    let perhaps: Vec<_> = doubtful.chain(pods.filter_map(|pod| pod.node.clone())).collect();
+    match state.situation.memory.whereabouts.get(volume) {
+        Some(Whereabouts::On(earlier)) => {
+            let exists = |name: &&String| {
+                state.snapshot.node_id(name).is_some() || state.instances.iter().any(|instance| instance.name == **name)
+            };
+            nodes.extend(earlier.iter().filter(|name| !state.is_all_listed() || exists(name)).cloned());
+        }
+        Some(unknown) if nodes.is_empty() && perhaps.is_empty() => return unknown.clone(),
+        _ if nodes.is_empty() => return Whereabouts::UnknownBefore(state.now),
+        _ => {}
     }
-    Some(Whereabouts::On(nodes))
+    nodes.extend(perhaps);
+    Whereabouts::On(nodes)
 }
 
 fn nodes_that_use(state: &ClusterState<'_>, claim: &Key) -> BTreeSet<String> {
@@ -123,5 +129,18 @@ pub fn remember(state: &ClusterState<'_>, draft: &mut Draft) {
                 draft.memory.whereabouts.entry(name).or_insert(whereabouts);
             }
         }
+    }
+    remember_uses_of_unreadable_volumes(state, &mut draft.memory.whereabouts);
+}
+
+/// Such a volume may turn out to be a roaming one, and only its claim shows where it is used meanwhile. A claim that is
+/// set aside too may be that of any of them.
+fn remember_uses_of_unreadable_volumes(state: &ClusterState<'_>, whereabouts: &mut BTreeMap<String, Whereabouts>) {
+    let set_aside = |kind| state.situation.unreadable.iter().filter(move |it| it.kind == kind).map(|it| &it.key);
+    for Key { name, .. } in set_aside(Kind::Volume) {
+        let is_bound = |key: &Key| state.snapshot.claim(key).is_some_and(|claim| claim.spec.volume_name == *name);
+        let claim = state.snapshot.keys(Kind::Claim).find(is_bound);
+        let doubtful: Vec<_> = set_aside(Kind::Claim).filter(|_| claim.is_none()).collect();
+        whereabouts.insert(name.to_string(), whereabouts_of(state, name, claim.as_ref(), &doubtful));
     }
 }

@@ -96,3 +96,10 @@ fn where_nodes_linger_no_removal_relies_on_one_being_deleted() {
     world.terminate("gone").plan();
     assert_eq!(blocker_of(world), Some(Blocker::NodesLinger));
 }
+
+#[test]
+fn no_empty_node_is_kept_for_a_drain_that_its_budget_holds_up() {
+    let world = World::new([group("dear", 4, 9.0), pool()]).nodes("dear", &["a"]).nodes("pool", &["b"]);
+    let mut world = world.with([running("web", 500, "a"), budget("web", 1, 1, 2)]);
+    assert_eq!(world.plan_when_due().removed(), "b");
+}

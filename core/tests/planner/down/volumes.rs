@@ -1,5 +1,9 @@
 //! Pinned volumes and consent.
 
+use tidewater_core::cluster::Unreadable;
+use tidewater_sim::Key;
+use tidewater_sim::wire::Kind;
+
 use super::*;
 use crate::manifests::{class, volume};
 
@@ -136,6 +140,20 @@ fn a_host_path_volume_keeps_each_node_on_which_it_was_used() {
     let plan = world.edit("web", |pod| pod.on("b")).plan_when_due();
     assert_is!(plan.fate("a"), Fate::Kept(Keep::Volume { hold: VolumeHold::NoConsent, .. }));
     assert!(world.delete("web").plan_when_due().is_idle());
+}
+
+#[test]
+fn a_use_counts_although_the_volume_or_the_pod_could_not_be_decoded_then() {
+    for (kind, key, node) in [(Kind::Volume, Key::global("pv-files"), None), (Kind::Pod, key("web"), Some("b".into()))]
+    {
+        let mut world = roaming();
+        world.plan();
+        let objects = world.edit("web", |pod| pod.on("b")).objects.clone();
+        world.delete(&key.name).situation.unreadable.push(Unreadable { kind, key, node, cause: "odd".to_owned() });
+        world.plan();
+        (world.objects, world.situation.unreadable) = (objects, Vec::new());
+        assert!(world.delete("web").plan_when_due().is_idle(), "{kind:?}");
+    }
 }
 
 #[test]

@@ -37,7 +37,12 @@ pub fn propose<'a>(
 ) -> Vec<Proposal<'a>> {
     let market = trial.market;
     let mut line: Vec<_> = candidates.iter().map(|candidate| (reason_for(candidate, memory), candidate)).collect();
-    line.sort_by_cached_key(|(reason, candidate)| place_in_line(market, *reason, candidate, memory));
+    // A budget or a pod may hold a drain up for ever, and no empty node is kept for that long to take its pods.
+    let is_held_up = |candidate: &Candidate<'_>| candidate.wait(&Default::default()).is_some();
+    let empty_first = market.state.active_removals().next().is_none() && candidates.iter().any(is_held_up);
+    line.sort_by_cached_key(|(reason, it)| {
+        (!goes_first(*reason), !(empty_first && it.is_empty()), place_in_line(market, *reason, it, memory))
+    });
 
     let stays = |node: &NodeId| matches!(fates.get(node), Some(Fate::Kept(_)));
     let staying = present.nodes.iter().filter(|node| node.works()).map(|node| node.id).filter(stays);
@@ -108,7 +113,7 @@ fn place_in_line<'a>(
     let head_start = if memory.unneeded.contains_key(name) { HEAD_START } else { 1.0 };
     let urgency = price(market, candidate) * head_start / (0.1 + used + EVICTION_COST * f64::from(usage.pods()));
     let was_refused = memory.given_up.contains_key(name) && reason == RemovalCause::Underused;
-    (!goes_first(reason), was_refused, Reverse(urgency.to_bits()), name)
+    (was_refused, Reverse(urgency.to_bits()), name)
 }
 
 /// Its hourly price, where prices compare.

@@ -38,6 +38,8 @@ pub struct History {
     pod_lost: BTreeMap<Key, Timestamp>,
     /// Whether a volume could ever not be decoded. Such a one may be on any node.
     pub has_had_unreadable_volume: bool,
+    /// The nodes that have had a pod that could not be decoded. It may have used any volume.
+    had_unreadable_pod: BTreeSet<SmolStr>,
 }
 
 /// What a local volume has left on one node.
@@ -147,7 +149,13 @@ impl Referee {
                 self.history().data.iter().filter(|((_, it), _)| it == volume).map(|(_, it)| it.seen_at).max();
             !volume.is_empty() && !seen_at.flatten().is_some_and(|seen| self.sight().remembers(seen.min(made)))
         };
-        self.holds_data(&node.metadata.name) || store.all().filter(|claim| names_no_node(claim)).any(is_untraced)
+        let is_in_doubt = self.has_had_unreadable_pod(&node.metadata.name);
+        let mut roaming = store.all().filter(|claim| names_no_node(claim));
+        self.holds_data(&node.metadata.name) || roaming.any(|claim| is_in_doubt || is_untraced(claim))
+    }
+
+    pub(super) fn has_had_unreadable_pod(&self, node: &str) -> bool {
+        self.history().had_unreadable_pod.contains(node)
     }
 
     /// To be called just before somebody deletes the Node of a running machine.
@@ -182,6 +190,11 @@ impl Referee {
         let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
         let exists = delta.new.is_some();
         self.history().has_had_unreadable_volume |= matches!(object, Object::Volume(it) if is_unreadable(&it.metadata));
+        if let Object::Pod(pod) = object
+            && is_unreadable(&pod.metadata)
+        {
+            self.history().had_unreadable_pod.insert(pod.spec.node_name.clone());
+        }
         match object {
             Object::Node(node) => {
                 let mut history = self.history();

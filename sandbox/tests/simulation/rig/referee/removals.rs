@@ -199,7 +199,8 @@ impl Referee {
         let lost = self.history().lost_nodes.get(name).cloned();
         match lost {
             Some(lost) => {
-                let may_hold_data = self.holds_data(name) || self.history().has_had_unreadable_volume;
+                let is_in_doubt = self.has_had_unreadable_pod(name) || self.history().has_had_unreadable_volume;
+                let may_hold_data = self.holds_data(name) || is_in_doubt;
                 lost.was_harmless
                     && !lost.was_being_removed
                     && !may_hold_data
