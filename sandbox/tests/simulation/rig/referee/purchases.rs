@@ -65,7 +65,9 @@ impl Referee {
                 // A node that has registered can show that a pod will not fit before it is ready.
                 let starting: Vec<_> = locked(&self.purchases).booting.keys().cloned().collect();
                 let has_registered = starting.iter().any(|name| self.history().joined.contains(name.as_str()));
-                let has_missed = locked(&self.purchases).has_missed || has_registered;
+                // Behind a silent watch, a pod that has long been scheduled still seems to wait.
+                let was_blind = !self.sight().is_clear_since(self.now() - secs(1));
+                let has_missed = locked(&self.purchases).has_missed || has_registered || was_blind;
                 self.require(has_missed, || format!("pods that went away hold up a group: {}", notice.message));
             }
             _ => {}
