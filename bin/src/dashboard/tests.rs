@@ -117,6 +117,21 @@ async fn names_stay_text() {
 }
 
 #[tokio::test]
+async fn an_outdated_node_is_shown_with_what_differs_and_what_blocks_it() {
+    use tidewater_core::plan::{Limit, RemovalCause, Rotation, Snag, Step, Turn};
+
+    let (served, reason) = (Served::start().await, "its image is <old>".to_owned());
+    let outdated = NodeReport { drift: tidewater_provider::Drift::Outdated(vec![reason.clone()]), ..node("a") };
+    let turn = Turn::Blocked(Snag::Limit(Limit::GroupSize(2)));
+    let step = Step { node: "a".to_owned(), cause: RemovalCause::Outdated, reason, evictions: 3, turn };
+    let rotations = vec![Rotation { steps: vec![step], ..Rotation::default() }];
+    served.plans.send_replace(Some(Arc::new(Plan { nodes: vec![outdated, node("b")], rotations, ..Plan::default() })));
+    let page = served.get("/").await;
+    assert_eq!(page.matches("its image is &lt;old&gt;").count(), 2, "in the rotation and beside the node");
+    assert!(page.contains("maximum by one") && page.contains("outdated is unknown"), "{page}");
+}
+
+#[tokio::test]
 async fn a_large_cluster_is_filtered_and_paged() {
     let served = Served::start().await;
     let mut nodes: Vec<_> = (0..5000).map(|number| node(&format!("node-{number:04}"))).collect();

@@ -12,7 +12,7 @@ use super::scale_down::rotation::drift_of;
 use super::state::money::{add_to, paid_until};
 use super::state::{ClusterState, GroupIx, InstanceInfo, Orphan};
 use crate::plan::{
-    Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals, Turn,
+    Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals, Turn, Wait,
 };
 
 pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, draft: &mut Draft) {
@@ -167,6 +167,9 @@ fn report_if_stuck(node: &NodeReport, draft: &mut Draft) {
     let why = match (turn, &node.fate) {
         (Some(Turn::Blocked(snag)), _) => snag.to_string(),
         (None, Fate::Kept(keep)) => keep.to_string(),
+        (None, Fate::Unneeded { wait: wait @ (Wait::Budget(_) | Wait::Completion(_)), .. }) => {
+            format!("it goes only {wait}")
+        }
         _ => return,
     };
     let group = node.group.as_deref().unwrap_or_default();

@@ -205,3 +205,12 @@ fn a_node_without_a_provider_id_is_matched_without_its_domain() {
     let plan = world.plan_when_due();
     assert_eq!((plan.removed().as_str(), plan.cleanups.len()), ("pool-7.ec2.internal", 0));
 }
+
+#[test]
+fn an_orphan_that_may_still_join_counts_toward_the_node_limit() {
+    let mut world = World::new([pool(), group("gone", 4, 1.0)]).with([pending("web", 500)]);
+    world.launch("gone", "late");
+    world.groups.pop();
+    world.settings.limits.max_nodes = Some(1);
+    assert_eq!([world.plan().bought(), world.wait(15).plan().bought()], ["", "1 pool"]);
+}

@@ -157,6 +157,14 @@ fn a_use_counts_although_the_volume_or_the_pod_could_not_be_decoded_then() {
 }
 
 #[test]
+fn a_local_volume_whose_claim_cannot_be_decoded_keeps_its_node() {
+    let mut world = with_room(bound_claim("files", "local", one_of(HOSTNAME, &["a"])));
+    let unreadable = Unreadable { kind: Kind::Claim, key: key("files"), node: None, cause: "odd".to_owned() };
+    world.edit("pv-files", disposable).delete("files").situation.unreadable.push(unreadable);
+    assert_is!(world.plan_when_due().fate("a"), Fate::Kept(Keep::Unreadable { .. }));
+}
+
+#[test]
 fn a_pod_that_came_and_went_between_two_plans_leaves_its_data() {
     let mut world = roaming();
     world.situation.claims_used.insert((key("files"), "b".to_owned()));

@@ -10,7 +10,7 @@ use tidewater_sim::Key;
 use tidewater_sim::wire::{Deployment, Kind, Pod};
 
 use super::*;
-use crate::rig::{Break, hours, is_released, is_serving, play};
+use crate::rig::{Break, Providers, hours, is_released, is_serving, play};
 
 fn surging() -> Settings {
     let mut settings = brisk();
@@ -58,6 +58,20 @@ impl Rig {
         assert_eq!(live().count(), 1);
         self.referee.judge_what_surges_left();
     }
+}
+
+#[test]
+fn a_reload_switches_surges_on() {
+    play(|rig| async move {
+        rig.two_servers(web().min_available(1)).await;
+        let fewest = rig.fewest_serving();
+        rig.start(brisk());
+        sleep(hours(1)).await;
+        assert!(rig.node("spare").is_some());
+        rig.reload(surging(), Providers::Kept);
+        rig.until_gone("spare", mins(10)).await;
+        assert_eq!(fewest.get(), 1);
+    });
 }
 
 #[test]
