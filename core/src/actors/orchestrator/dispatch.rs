@@ -92,8 +92,7 @@ impl Orchestrator {
 
     fn buy(&mut self, purchase: &Purchase, context: &mut Context<Self>) {
         self.shared.tell(Happening::Ordering { purchase: purchase.clone() });
-        let groups = self.account(&purchase.provider).groups;
-        let by_size = groups.iter().any(|group| group.name == purchase.group && group.launching == Launching::BySize);
+        let by_size = self.launches_by_size(&purchase.provider, &purchase.group);
         let (orders, count) = if by_size { (1, purchase.count) } else { (purchase.count, 1) };
         for _ in 0..orders {
             let (name, placed) = (instance_name(&purchase.group, self.rng.u64(..)), self.shared.clock.now());
@@ -101,6 +100,10 @@ impl Orchestrator {
                 OpenOrder { group: purchase.group.clone(), offering: purchase.offering.clone(), name, count, placed };
             self.place(&purchase.provider, order, context);
         }
+    }
+
+    pub(super) fn launches_by_size(&self, provider: &str, group: &str) -> bool {
+        self.account(provider).groups.iter().any(|it| it.name == group && it.launching == Launching::BySize)
     }
 
     fn place(&mut self, provider: &str, order: OpenOrder, context: &mut Context<Self>) {

@@ -110,7 +110,10 @@ impl Orchestrator {
         let culprit = Culprit { provider, group: &group, offering: &offering };
         let (error, sent) = match result {
             Ok(()) => {
-                self.memory.launch_succeeded(culprit, now);
+                // A cloud that sets a size accepts the order before it knows whether it can fill it.
+                if !self.launches_by_size(provider, &group) {
+                    self.memory.launch_succeeded(culprit, now);
+                }
                 self.memory.group(&group).scaled_up = Some(now);
                 self.shared.tell(Happening::Launched { group, offering, count });
                 return self.agenda.routine();

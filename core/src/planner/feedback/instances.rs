@@ -34,7 +34,12 @@ pub fn follow(state: &ClusterState<'_>, draft: &mut Draft) {
         match instance.node {
             Some(_) if has_joined && !draft.memory.newcomers.contains_key(&instance.key) => {}
             Some(node) => {
-                draft.memory.joined.insert(instance.key.clone());
+                let culprit = state.groups[instance.group].culprit(instance.offering);
+                if draft.memory.joined.insert(instance.key.clone())
+                    && draft.memory.failure_of(culprit).is_some_and(|failure| failure.at < instance.created)
+                {
+                    draft.memory.launch_succeeded(culprit, state.now);
+                }
                 follow_node(state, instance, node, draft);
             }
             None if instance.state == NodeState::Overdue => clear_away(state, instance, draft),

@@ -110,3 +110,18 @@ fn a_hosts_limits_stay_within_the_clouds_own() {
         assert_eq!(fleet(&cloud).iter().filter(|offering| *offering == "cheap/east").count(), 2);
     });
 }
+
+#[test]
+fn a_quota_that_shows_only_after_the_order_is_accepted_backs_off_for_longer_each_time() {
+    play(|rig| async move {
+        let group = Group { launching: Launching::BySize, ..pool("cheap", 8.0) };
+        let quota = Fault::OfferingQuota(group.offerings[0].id.clone());
+        let (cloud, _) = rig.usual(vec![group]);
+        cloud.inject(quota.clone());
+        rig.sandbox.deploy(big("web", 1));
+        sleep(mins(60)).await;
+        assert!(rig.launches().len() < 12, "{:?}", rig.launches());
+        cloud.heal(&quota);
+        rig.until_all_run(mins(35)).await;
+    });
+}

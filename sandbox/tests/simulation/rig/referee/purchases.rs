@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use tidewater_core::Happening;
-use tidewater_core::plan::{NoticeKind, Purchase};
+use tidewater_core::plan::{Cleanup, CleanupCause, NoticeKind, Purchase};
 use tidewater_provider::{Effect, Instance};
 use tidewater_sandbox::{Delta, Store};
 use tidewater_sim::Key;
@@ -60,6 +60,11 @@ impl Referee {
             Happening::Ordering { purchase } => self.follow_order(purchase),
             Happening::LaunchFailed { group, offering, .. } => {
                 locked(&self.purchases).ordered.retain(|wish| (&wish.group, &wish.offering) != (group, offering));
+            }
+            Happening::CleanedUp { cleanup: Cleanup { instance, cause: CleanupCause::Failed(_), .. }, .. } => {
+                let ordered = &mut locked(&self.purchases).ordered;
+                let failed = ordered.iter().position(|wish| wish.group == instance.group);
+                failed.into_iter().for_each(|place| drop(ordered.remove(place)));
             }
             Happening::Noticed { notice } if notice.kind == NoticeKind::BreakerOpen => {
                 // A node that has registered can show that a pod will not fit before it is ready.
