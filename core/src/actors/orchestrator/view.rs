@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use crate::cluster::{Change, Unreadable};
 use crate::observe::identity_in;
 
-/// For how long a pod that has vanished is remembered. It outlasts a watch that has fallen silent.
-const VANISHED_FOR: Duration = Duration::from_mins(10);
+/// For how long a pod that has vanished is remembered.
+/// It must outlast a watch on Nodes that has fallen silent unnoticed, and then the wait for the pods' own watch.
+const VANISHED_FOR: Duration = Duration::from_mins(30);
 
 /// What a change means for planning.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -174,7 +174,7 @@ impl Referee {
             is_built_in && !is_held && mounts(pod).count() == 0
         };
         // Watches keep no order, so a pod that has just left may as well have gone with the Node.
-        let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(10) < now);
+        let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(30) < now);
         let was_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, now);
         let is_doubtful = is_unreadable(&node.metadata) || self.may_hold_data(node, store);
         let lost = LostNode {
