@@ -31,7 +31,8 @@ impl Orchestrator {
     fn judge_deleted_node(&mut self, mut last_seen: Snapshot, vacated: Vacated, context: &mut Context<Self>) {
         let (view, node) = (&self.view, vacated.node.as_str());
         let is_back = view.snapshot.node_id(node).is_some();
-        let Some(id) = last_seen.node_id(node).filter(|_| !is_back && view.doubt().is_none()) else { return };
+        let is_known = view.doubt().is_none() && !view.has_lost_unreadable(node);
+        let Some(id) = last_seen.node_id(node).filter(|_| !is_back && is_known) else { return };
         let pods: Vec<Arc<_>> =
             view.vanished_from(node).chain(view.snapshot.pods_without_node(node)).cloned().collect();
         for pod in pods {

@@ -54,6 +54,8 @@ pub struct View {
     pub claims_used: BTreeSet<(Key, String)>,
     /// The bound pods that have lately gone without a grace period, as those of a deleted Node do, oldest first.
     vanished: VecDeque<(Instant, Arc<Pod>)>,
+    /// When each node last lost an object that could not be decoded, which may be its own Node.
+    vanished_unreadable: BTreeMap<String, Instant>,
     /// When the watch on Nodes was last in doubt. It may report a deletion only after that, however long it took.
     nodes_doubted: Option<Instant>,
     watches: BTreeMap<Kind, Watch>,
@@ -121,7 +123,8 @@ impl View {
                 if kind == Kind::Pod {
                     self.note_vanished(&key);
                 }
-                let was_unreadable = self.unreadable.remove(&(kind, key.clone())).is_some();
+                let unreadable = self.unreadable.remove(&(kind, key.clone()));
+                let was_unreadable = unreadable.map(|object| self.note_vanished_unreadable(object)).is_some();
                 return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key) | was_unreadable);
             }
             Change::Listing => {
@@ -133,11 +136,13 @@ impl View {
                 return News::None;
             }
             Change::Listed => {
-                if let Some(listed) = watch.listed.take() {
+                if let Some(listed) = std::mem::replace(watch, Watch { has_listed: true, ..Watch::default() }).listed {
                     self.snapshot.retain(kind, |key| listed.contains(key));
-                    self.unreadable.retain(|(of, key), _| *of != kind || listed.contains(key));
+                    let gone = self.unreadable.extract_if(.., |(of, key), _| *of == kind && !listed.contains(key));
+                    for (_, object) in gone.collect::<Vec<_>>() {
+                        self.note_vanished_unreadable(object);
+                    }
                 }
-                *watch = Watch { has_listed: true, ..Watch::default() };
             }
             Change::Broken(error) => {
                 tracing::warn!("the watch on {} is broken: {error}", kind.plural());
@@ -155,6 +160,19 @@ impl View {
         }
         let pod = self.snapshot.pod(pod).filter(|pod| pod.node_name.is_some() && pod.deleted.is_none());
         self.vanished.extend(pod.map(|pod| (Instant::now(), pod.clone())));
+    }
+
+    fn note_vanished_unreadable(&mut self, object: Unreadable) {
+        let mut known = std::mem::take(&mut self.vanished_unreadable);
+        known.retain(|_, at| self.is_recent(*at));
+        let node = object.node.or((object.kind == Kind::Node).then(|| object.key.name.to_string()));
+        known.extend(node.map(|node| (node, Instant::now())));
+        self.vanished_unreadable = known;
+    }
+
+    /// Whether something that could not be decoded, and so may have kept a node, has lately vanished from it.
+    pub fn has_lost_unreadable(&self, node: &str) -> bool {
+        self.vanished_unreadable.get(node).is_some_and(|at| self.is_recent(*at))
     }
 
     fn is_recent(&self, vanished: Instant) -> bool {

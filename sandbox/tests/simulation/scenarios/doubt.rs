@@ -12,7 +12,7 @@ use tidewater_simulated::Fault;
 
 use super::{big, brisk, database, names, small};
 use crate::rig::catalogue::pool;
-use crate::rig::{Hiccup, PROVISION_TIME, Rig, UNREADABLE, hours, mins, play, secs, sleep};
+use crate::rig::{Break, Hiccup, PROVISION_TIME, Rig, UNREADABLE, hours, mins, play, secs, sleep};
 
 fn lose_node_and_state(workload: fn() -> Workload, write_status: bool) {
     play(|rig| async move {
@@ -58,6 +58,31 @@ fn a_server_that_lost_its_node_and_is_known_to_hold_nothing_goes_after_the_provi
         assert_eq!(names(&cloud), [name]);
         rig.until_all_run(mins(10)).await;
     });
+}
+
+#[test]
+fn a_server_stays_whose_node_was_deleted_with_something_unreadable_or_behind_a_silent_watch() {
+    let doubts: [fn(&Rig, &str); 3] = [
+        |rig, node| rig.set_unreadable(Kind::Node, &Key::global(node), true),
+        |rig, _| rig.set_unreadable(Kind::Pod, &rig.pods_of("web")[0].metadata.key(), true),
+        |rig, _| {
+            rig.protect_pod(&rig.pods_of("web")[0].metadata.key());
+            rig.replicas()[0].break_watch(Kind::Node, mins(12), Break::Stall);
+        },
+    ];
+    for doubt in doubts {
+        play(|rig| async move {
+            let (cloud, _) = rig.usual(vec![Group { max: 1, ..pool("cheap", 8.0) }]);
+            rig.sandbox.deploy(big("web", 1));
+            sleep(mins(30)).await;
+            let name = names(&cloud).remove(0);
+            doubt(&rig, &name);
+            sleep(secs(10)).await;
+            rig.delete_node(&name);
+            sleep(hours(2)).await;
+            assert_eq!(names(&cloud), [name]);
+        });
+    }
 }
 
 /// A budget lets one of three pods go at a time. `protect` is called after the first.

@@ -65,7 +65,7 @@ pub fn propose<'a>(
             );
             match verdict.inspect_err(|_| placer.refresh(&trial.snapshot, candidate.id())) {
                 // A rotation may need the closed nodes, so only the judge can refuse it.
-                Err(Keep::NoRoom { .. }) if reason.is_rotation() => Ok(Vec::new()),
+                Err(_) if reason.is_rotation() => Ok(Vec::new()),
                 verdict => verdict,
             }
         };
