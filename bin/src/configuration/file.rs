@@ -34,10 +34,21 @@ fn text(path: &Path) -> anyhow::Result<String> {
 }
 
 fn toml(text: &str) -> anyhow::Result<Value> {
-    toml::from_str(text).map_err(|error: toml::de::Error| {
+    let table = toml::from_str(text).map_err(|error: toml::de::Error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message())
-    })
+    })?;
+    Ok(with_times_as_text(toml::Value::Table(table)))
+}
+
+/// TOML has a type for times, which the other formats and the flags write as text.
+fn with_times_as_text(value: toml::Value) -> Value {
+    match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(with_times_as_text).collect(),
+        toml::Value::Table(table) => table.into_iter().map(|(key, value)| (key, with_times_as_text(value))).collect(),
+        plain => serde_json::to_value(plain).unwrap_or_default(),
+    }
 }
 
 fn yaml(text: &str) -> anyhow::Result<Value> {

@@ -83,3 +83,10 @@ fn help_is_short_and_completions_know_the_flags() {
     assert!(help.lines().count() < 40 && help.find("check") < help.find("--nodes"), "{help}");
     assert!(output_of(&mut tidewater(&["completions", "bash"])).contains("--scale-down-unneeded-time"));
 }
+
+#[test]
+fn a_time_may_be_written_without_quotes() {
+    let quoted = settings("toml", "rotation.created_before = \"2027-01-04T09:00:00Z\"");
+    assert_eq!(settings("toml", "rotation.created_before = 2027-01-04T10:00:00+01:00"), quoted);
+    assert_eq!(settings("yaml", "rotation: {created_before: 2027-01-04T09:00:00Z}"), quoted);
+}

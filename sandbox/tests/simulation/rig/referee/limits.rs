@@ -27,6 +27,7 @@ impl Referee {
 
     pub fn note_loss(&self, server: &Instance) {
         self.rules().losses.push((self.now(), server.group.clone()));
+        self.rules().lost_servers.insert(server.name.clone());
     }
 
     /// This cluster's instances.

@@ -73,6 +73,8 @@ struct Rules {
     foreign: BTreeSet<String>,
     /// When somebody else deleted a server, and of which group.
     losses: Vec<(Timestamp, String)>,
+    /// The names of those servers.
+    lost_servers: BTreeSet<String>,
     /// Whether the permission that surges need is taken away.
     may_not_surge: bool,
     /// Whether a replica may still be acting on older settings.

@@ -13,7 +13,7 @@ use tidewater_sim::wire::{Node, Pod};
 
 use super::{Referee, is_ready, locked, workloads_on};
 use crate::rig::catalogue::STARTUP_TAINT;
-use crate::rig::{mins, secs, sleep};
+use crate::rig::{is_unreadable, mins, secs, sleep};
 
 #[derive(Default)]
 pub struct Purchases {
@@ -144,10 +144,18 @@ impl Referee {
                 misses.nodes.push(name.into());
                 misses.surprises.extend(is_surprise.then(|| (wish.group.clone(), wish.offering.clone())));
             }
+            misses.nodes.retain(|earlier| earlier == name || self.could_teach(earlier, store));
             let allowed = misses.surprises.len().max(1) + 1;
             let violation = || format!("a pod keeps buying nodes that it does not run on: {key}, {:?}", misses.nodes);
             self.require(misses.nodes.len() <= allowed, violation);
         }
+    }
+
+    /// Nothing can be learned from a node that somebody has deleted or cordoned, or that has died or cannot be decoded.
+    fn could_teach(&self, name: &str, store: &Store) -> bool {
+        let is_lost = self.rules().lost_servers.contains(name);
+        let is_plain = |node: &Node| is_ready(node) && !node.spec.unschedulable && !is_unreadable(&node.metadata);
+        self.removal_began(name).is_some() || (!is_lost && store.get(&Key::global(name)).is_some_and(is_plain))
     }
 
     fn differs_from_template(&self, node: &Node, wish: &Wish) -> bool {
