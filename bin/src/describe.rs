@@ -5,8 +5,10 @@ use std::fmt;
 
 use serde::Serialize;
 use tidewater_core::Plan;
-use tidewater_core::plan::{Fate, Keep, NodeReport, NodeState, Outcome, PendingPods, Verdict, counted};
-use tidewater_provider::{Headroom, Price};
+use tidewater_core::plan::{
+    Fate, GroupReport, Keep, NodeReport, NodeState, Outcome, PendingPods, ScheduledChange, Verdict, counted,
+};
+use tidewater_provider::{Drift, Headroom, Price};
 use tidewater_sim::human_amount;
 
 /// Money a month, by currency.
@@ -116,6 +118,15 @@ pub fn headroom(headroom: &Headroom) -> Option<String> {
     (!parts.is_empty()).then(|| format!("keeps spare {}", parts.join(" and ")))
 }
 
+/// What a group's schedule changes next, such as `from Mon 2027-01-04 07:00 UTC: 3-10 nodes, ordered from 06:45`.
+pub fn next_change(group: &GroupReport) -> Option<String> {
+    let ScheduledChange { at, orders_from, min, max, headroom: spare } = group.next_change.as_ref()?;
+    let spare = headroom(spare).or_else(|| headroom(&group.headroom).map(|_| "keeps nothing spare".to_owned()));
+    let size = format!("from {}: {min}-{max} nodes", at.strftime("%a %Y-%m-%d %H:%M UTC"));
+    let orders = orders_from.map(|from| format!("ordered from {}", from.strftime("%H:%M")));
+    Some(Vec::from_iter([size].into_iter().chain(spare).chain(orders)).join(", "))
+}
+
 /// A node's group and offering, such as `workers (cx33/fsn1)`.
 pub fn home(node: &NodeReport) -> String {
     match (&node.group, &node.offering) {
@@ -123,6 +134,16 @@ pub fn home(node: &NodeReport) -> String {
         (Some(group), None) => group.to_string(),
         (None, _) => "no group".to_owned(),
     }
+}
+
+/// How a node differs from what its group should have, if it does.
+pub fn differences(node: &NodeReport) -> Option<String> {
+    if let Drift::Outdated(differences) = &node.drift { Some(differences.join("; ")) } else { None }
+}
+
+/// Whether a node is one of a group's, and nobody can tell whether it is outdated.
+pub fn may_be_outdated(node: &NodeReport) -> bool {
+    node.group.is_some() && node.drift.is_unknown() && matches!(node.state, NodeState::Ready | NodeState::Unready)
 }
 
 /// The verdicts on some pods, if they are why the pods stay pending.

@@ -13,7 +13,7 @@ settings: {}
 # Flags, which override the settings.
 args: []
 
-# An existing Secret whose key becomes HCLOUD_TOKEN. Set the name to "" if you do not use Hetzner.
+# An existing Secret whose key is mounted as HCLOUD_TOKEN_FILE. Set the name to "" if you do not use Hetzner.
 hetznerToken:
   secretName: hcloud
   key: token
@@ -27,6 +27,9 @@ envFrom: []
 
 # Lets Tidewater delete a claim whose local volume its owner has marked as disposable. Without it such nodes stay.
 deleteClaims: false
+
+# Lets Tidewater patch pods and read Deployments, which `settings.drain.surge_single_replicas` needs.
+allowSurge: false
 
 serviceAccount:
   # Such as eks.amazonaws.com/role-arn.

@@ -57,6 +57,7 @@ fn node(name: &str) -> NodeReport {
         pods: 3,
         cpu: 0.75,
         memory: 0.5,
+        drift: Default::default(),
         fate: Fate::Kept(Keep::Headroom),
     }
 }
@@ -113,6 +114,21 @@ async fn names_stay_text() {
     let page = served.get("/?q=%22%3E%3Ci%3E").await;
     assert!(!page.contains("<i>"));
     assert_eq!(page.matches("&quot;&gt;&lt;i&gt;").count(), 3, "the filter, the decision and the node");
+}
+
+#[tokio::test]
+async fn an_outdated_node_is_shown_with_what_differs_and_what_blocks_it() {
+    use tidewater_core::plan::{Limit, RemovalCause, Rotation, Snag, Step, Turn};
+
+    let (served, reason) = (Served::start().await, "its image is <old>".to_owned());
+    let outdated = NodeReport { drift: tidewater_provider::Drift::Outdated(vec![reason.clone()]), ..node("a") };
+    let turn = Turn::Blocked(Snag::Limit(Limit::GroupSize(2)));
+    let step = Step { node: "a".to_owned(), cause: RemovalCause::Outdated, reason, evictions: 3, turn };
+    let rotations = vec![Rotation { steps: vec![step], ..Rotation::default() }];
+    served.plans.send_replace(Some(Arc::new(Plan { nodes: vec![outdated, node("b")], rotations, ..Plan::default() })));
+    let page = served.get("/").await;
+    assert_eq!(page.matches("its image is &lt;old&gt;").count(), 2, "in the rotation and beside the node");
+    assert!(page.contains("maximum by one") && page.contains("outdated is unknown"), "{page}");
 }
 
 #[tokio::test]

@@ -4,6 +4,8 @@ mod disruptions;
 mod failures;
 mod format;
 mod lessons;
+mod punctuality;
+mod rotation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +17,8 @@ pub(crate) use self::disruptions::{Disruption, GivenUp, Phase, Regret};
 pub(crate) use self::failures::{Culprit, Failure};
 pub use self::format::UnreadableState;
 pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
+pub(crate) use self::punctuality::Punctuality;
+pub(crate) use self::rotation::{RotationMemory, Wave};
 
 /// Lessons, back-offs and timers. Only the autoscaler reads inside it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +82,8 @@ pub(crate) struct GroupMemory {
     /// When the newest of its settled nodes was made.
     pub witnessed: Timestamp,
     pub retest: Option<Retest>,
+    #[serde(skip_serializing_if = "Punctuality::is_empty")]
+    pub punctuality: Punctuality,
     /// Whether it has had a Node in this cluster.
     pub has_had_node: bool,
     /// When we first ordered from it.
@@ -85,8 +91,10 @@ pub(crate) struct GroupMemory {
     pub scaled_up: Option<Timestamp>,
     pub removed: Option<Timestamp>,
     pub removal_failed: Option<Timestamp>,
-    /// The size to get back to, after dead nodes were removed below a minimum that is not enforced.
+    /// The size to get back to, after dead or replaced nodes were removed below a minimum that is not enforced.
     pub restore_to: u32,
+    #[serde(skip_serializing_if = "RotationMemory::is_blank")]
+    pub rotation: RotationMemory,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use tidewater_provider::{Price, ProviderError};
 use tidewater_sim::Key;
 
-use super::PodRef;
+use super::{PodRef, SingleReplica};
 use crate::InstanceRef;
 
 /// New instances of one offering.
@@ -48,6 +48,15 @@ pub enum PurchaseCause {
     Retest,
     /// They replace dearer nodes.
     Replacement,
+    /// They replace nodes that are outdated, old, sick or asked for.
+    Rotation,
+}
+
+impl PurchaseCause {
+    /// Whether the instances are for pods that still run elsewhere.
+    pub fn is_ahead_of_a_drain(self) -> bool {
+        matches!(self, Self::Replacement | Self::Rotation)
+    }
 }
 
 /// A node to drain and terminate.
@@ -68,6 +77,9 @@ pub struct Removal {
     /// Those whose claims are left alone, since they go with their pods or work on other nodes too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub abandoned: Vec<ClaimRelease>,
+    /// The pods among the moves that are the only ones of their Deployments, if those are to move without a gap.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub single_replicas: Vec<SingleReplica>,
 }
 
 /// Why a node goes.
@@ -83,6 +95,26 @@ pub enum RemovalCause {
     Unready,
     /// Cheaper nodes take its pods.
     Replaced,
+    /// Somebody has asked for it to be replaced.
+    Requested,
+    /// A condition has lasted too long.
+    Sick,
+    /// It is no longer as its group would make it, or its group should not have it.
+    Outdated,
+    /// It has reached its age.
+    Old,
+}
+
+impl RemovalCause {
+    /// Whether the node goes for its own sake, and not to save money or because it is dead.
+    pub fn is_rotation(self) -> bool {
+        matches!(self, Self::Requested | Self::Sick | Self::Outdated | Self::Old)
+    }
+
+    /// Whether new nodes may be bought first.
+    pub fn is_replacement(self) -> bool {
+        self == Self::Replaced || self.is_rotation()
+    }
 }
 
 /// A pod to evict.

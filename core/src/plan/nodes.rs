@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-use tidewater_provider::Price;
+use tidewater_provider::{Drift, Price};
 use tidewater_sim::{Key, Rejection};
 
-use super::{Halt, Limit, RemovalCause};
+use super::{Halt, Limit, NoSurge, RemovalCause};
 
 /// A Node, or an instance or order that has none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub struct NodeReport {
     pub cpu: f64,
     /// The share of its memory that is requested.
     pub memory: f64,
+    /// Whether it is still what its group should have.
+    #[serde(default)]
+    pub drift: Drift,
     /// What becomes of it.
     pub fate: Fate,
 }
@@ -112,6 +115,8 @@ pub enum Keep {
     Awaited,
     /// It takes the pods of other nodes that go.
     Destination,
+    /// Its pods could land on a new node of its group that has yet to show that it works.
+    Canary,
     /// A minimum would be passed.
     Minimum { limit: Limit },
     /// It is the group's spare room.
@@ -147,6 +152,10 @@ pub enum Blocker {
     LocalStorage(SmolStr),
     /// This disruption budget allows no eviction, even with every pod healthy.
     Budget(Key),
+    /// This budget allows no eviction, and for this cause the pod cannot be started elsewhere first.
+    BudgetWithoutSurge(Key, NoSurge),
+    /// It is to be started elsewhere first, which has to wait until its Deployment has rolled out.
+    RollingOut,
     /// Several budgets select it, which the Eviction API refuses.
     SeveralBudgets,
     /// It would not run again before the node is gone, and this budget would stop the drain until it does.
@@ -203,4 +212,6 @@ pub enum Wait {
     Completion(Key),
     /// Its replacement to be ready.
     Replacement,
+    /// Its group's next window for replacements.
+    Window,
 }

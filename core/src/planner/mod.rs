@@ -1,6 +1,6 @@
 //! Planning: a pure function of the cluster, the clouds, the settings, a time and a seed. `docs/planner.md` explains it.
 //!
-//! 1. `state` pairs instances with Nodes, and says where each is in its life.
+//! 1. `state` pairs instances with Nodes, and says where each is in its life. Its groups are as `schedule` has them.
 //! 2. `feedback` holds earlier plans against what really happened: it corrects templates, clears away instances that
 //!    failed, and follows the disruptions under way.
 //! 3. `forecast` forks the cluster as it will be once the work under way is done.
@@ -41,8 +41,10 @@ mod needs;
 mod offers;
 mod scale_down;
 mod scale_up;
+mod schedule;
 mod state;
 mod summary;
+mod surge;
 
 pub(crate) use self::scale_down::volumes::claim_of;
 
@@ -55,8 +57,10 @@ use self::forecast::Forecast;
 pub(crate) use self::looks::{Look, Objection, Stage};
 use self::offers::Offers;
 use self::scale_up::Market;
+use self::schedule::Timetable;
 use self::state::ClusterState;
 pub(crate) use self::state::usage::{has_had_its_time, is_workload};
+pub(crate) use self::surge::Surge;
 use crate::{Memory, Plan, Settings, Situation};
 
 /// Plans on the calling thread, with the built-in expanders.
@@ -83,9 +87,13 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
-        let state = ClusterState::new(snapshot, situation, self.settings);
+        // A group that has left the settings stays retired, whatever schedule still names it.
+        let timetable = Timetable::new(situation, self.settings);
+        let situation = state::retired::add_groups(std::borrow::Cow::Borrowed(situation), snapshot, self.settings);
+        let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
         let mut draft = Draft::new(&state);
         feedback::before_planning(&state, &mut draft);
+        schedule::follow(&state, &mut draft);
         let offers = Offers::list(&state, &mut draft);
         let market = Market::open(self, &state, &offers, &mut draft);
 

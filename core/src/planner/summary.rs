@@ -1,21 +1,24 @@
 //! The plan's reports on nodes and groups, and its totals.
 
 use rustc_hash::FxHashSet;
-use tidewater_provider::Price;
+use tidewater_provider::{Drift, Price};
 use typed_index_collections::TiVec;
 
 use super::draft::Draft;
 use super::feedback::instances::{check_disposable, last_chance};
 use super::offers::Offers;
 use super::scale_down::Fates;
+use super::scale_down::rotation::drift_of;
 use super::state::money::{add_to, paid_until};
 use super::state::{ClusterState, GroupIx, InstanceInfo, Orphan};
-use crate::plan::{Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport};
+use crate::plan::{
+    Fate, GroupReport, Keep, NodeCounts, NodeReport, NodeState, NoticeKind, OfferingReport, Totals, Turn, Wait,
+};
 
 pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, draft: &mut Draft) {
+    let mut totals = Totals::default();
     let mut groups: TiVec<GroupIx, _> = state.groups.keys().map(|group| group_report(state, offers, group)).collect();
     let mut nodes = Vec::with_capacity(state.nodes.len());
-    let totals = &mut draft.plan.totals;
 
     for (info, fate) in state.nodes.iter().filter_map(|info| Some((info, fates.remove(&info.id)?))) {
         let (node, instance) = (state.snapshot.node(info.id), info.instance.map(|instance| &state.instances[instance]));
@@ -41,9 +44,10 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
         nodes.push((Some(instance), node_report(state, instance.name, Some(instance), instance.state, fate)));
     }
 
-    for (instance, report) in &nodes {
+    for (instance, report) in &mut nodes {
         count(&mut totals.nodes, report);
         if let Some(instance) = instance {
+            report.drift = drift_of(instance, draft);
             count(&mut groups[instance.group].nodes, report);
             add_to(&mut totals.price, report.price.as_ref(), instance.counts().into());
             let stays = !matches!(report.fate, Fate::Leaving | Fate::Removed(_));
@@ -53,15 +57,23 @@ pub fn write(state: &ClusterState<'_>, offers: &Offers<'_>, mut fates: Fates, dr
     for purchase in &draft.plan.purchases {
         add_to(&mut totals.planned_price, purchase.price.as_ref(), purchase.count);
     }
+    draft.plan.totals = totals;
 
-    let enforces = state.settings.scale_up.enforce_min_size;
-    for GroupReport { name, size, min, .. } in
-        groups.iter().filter(|group| !enforces && group.size < group.min && state.is_all_listed())
+    let enforces = |group: GroupIx| {
+        state.settings.scale_up.enforce_min_size || state.groups[group].outlook.is_some_and(|it| it.enforces_min)
+    };
+    for (_, GroupReport { name, size, min, .. }) in
+        groups.iter_enumerated().filter(|(ix, group)| !enforces(*ix) && group.size < group.min && state.is_all_listed())
     {
         let message = format!(
             "{name} has {size} of its minimum of {min} nodes; it grows only for pods, unless --enforce-node-group-min-size (scale_up.enforce_min_size) is set"
         );
         draft.notice(NoticeKind::BelowMinimum, message);
+    }
+    for (instance, report) in nodes.iter().filter_map(|(instance, report)| Some(((*instance)?, report))) {
+        if state.groups[instance.group].is_retired() {
+            report_if_stuck(report, draft);
+        }
     }
     draft.plan.groups = groups.into();
     draft.plan.nodes = nodes.into_iter().map(|(_, report)| report).collect();
@@ -104,6 +116,7 @@ fn node_report(
         pods: 0,
         cpu: 0.0,
         memory: 0.0,
+        drift: Drift::Unknown,
         fate,
     }
 }
@@ -137,7 +150,7 @@ fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
         });
         let report = &mut reports[place];
         (report.offering, report.price) = (Some(instance.offering.as_str().into()), price.clone());
-        report.fate = Fate::Kept(Keep::GroupGone);
+        (report.fate, report.drift) = (Fate::Kept(Keep::GroupGone), Drift::Outdated(vec![Keep::GroupGone.to_string()]));
         add_to(&mut draft.plan.totals.price, price.as_ref(), 1);
         add_to(&mut draft.plan.totals.planned_price, price.as_ref(), 1);
         let message = format!(
@@ -146,6 +159,22 @@ fn report_orphans(state: &ClusterState<'_>, draft: &mut Draft) {
         );
         draft.notice(NoticeKind::StrayInstance, message);
     }
+}
+
+/// A node whose group has left the settings is a stray after all if it is to go and cannot.
+fn report_if_stuck(node: &NodeReport, draft: &mut Draft) {
+    let turn = draft.plan.rotations.iter().find_map(|rotation| rotation.step(&node.name)).map(|step| &step.turn);
+    let why = match (turn, &node.fate) {
+        (Some(Turn::Blocked(snag)), _) => snag.to_string(),
+        (None, Fate::Kept(keep)) => keep.to_string(),
+        (None, Fate::Unneeded { wait: wait @ (Wait::Budget(_) | Wait::Completion(_)), .. }) => {
+            format!("it goes only {wait}")
+        }
+        _ => return,
+    };
+    let group = node.group.as_deref().unwrap_or_default();
+    let message = format!("{} was ordered for {group:?}, which has left the settings; it stays: {why}", node.name);
+    draft.notice(NoticeKind::StrayInstance, message);
 }
 
 fn count(counts: &mut NodeCounts, report: &NodeReport) {
@@ -174,16 +203,18 @@ fn group_report(state: &ClusterState<'_>, offers: &Offers<'_>, number: GroupIx) 
         memory: offer.template.room().memory,
         hold: offer.hold.clone(),
     });
+    let (min, headroom) = super::needs::due(group);
     GroupReport {
         name: group.spec.name.clone(),
         provider: group.account.name.clone(),
-        min: group.spec.min,
+        min,
         max: group.spec.max,
         size: instances.count() as u32,
         nodes: NodeCounts::default(),
         price: prices.into_iter().next(),
-        headroom: group.spec.headroom.clone(),
+        headroom: headroom.clone(),
         remark: group.spec.remark.clone(),
         offerings: offerings.collect(),
+        next_change: group.outlook.and_then(|outlook| outlook.next_change()),
     }
 }

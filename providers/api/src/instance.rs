@@ -60,6 +60,9 @@ pub struct Instance {
     pub protected: bool,
     /// Whether data volumes are attached to it.
     pub has_volumes: bool,
+    /// Whether it is still what its group would make.
+    #[serde(skip_serializing_if = "Drift::is_unknown")]
+    pub drift: Drift,
     /// Set only by the core, for [`terminate`](crate::Provider::terminate): the labels of its Node, if it has one.
     /// `name` is then the Node's name.
     #[serde(skip)]
@@ -68,6 +71,45 @@ pub struct Instance {
     /// hold secrets.
     #[serde(skip)]
     pub node_annotations: BTreeMap<String, String>,
+}
+
+/// How an instance compares with what its group would make now.
+///
+/// An instance that was just launched must be `Current`, or a rotation would never end. The core itself notices a
+/// group that is above its maximum or has left the settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drift {
+    /// Nothing is seen to differ, but something cannot be compared. It is never replaced as outdated.
+    #[default]
+    Unknown,
+    /// It is the same.
+    Current,
+    /// What differs, each as a short clause that holds no secret, such as `its image is 41, not 42`.
+    Outdated(Vec<String>),
+}
+
+impl Drift {
+    /// Whether it cannot be told.
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
+
+    /// The result of comparing one thing: current if it `is_same`, and else outdated with this difference.
+    pub fn unless(is_same: bool, difference: impl FnOnce() -> String) -> Self {
+        if is_same { Self::Current } else { Self::Outdated(vec![difference()]) }
+    }
+
+    /// The result of two comparisons. A difference outweighs a doubt, and a doubt outweighs a match.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Outdated(first), Self::Outdated(second)) => Self::Outdated([first, second].concat()),
+            (outdated @ Self::Outdated(_), _) | (_, outdated @ Self::Outdated(_)) => outdated,
+            (Self::Current, Self::Current) => Self::Current,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 /// Where an instance is in its life.

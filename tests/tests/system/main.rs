@@ -15,11 +15,14 @@ mod kube_cluster;
 mod leadership;
 mod permissions;
 mod real_nodes;
+mod reloading;
 mod reporting;
+mod rotation;
 mod savings;
 mod scale_down;
 mod scale_up;
 mod support;
+mod surges;
 mod switching;
 
 /// The path of the program under test.

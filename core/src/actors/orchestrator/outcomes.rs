@@ -68,7 +68,7 @@ impl Orchestrator {
                         &cleanup.instance.name,
                         error.clone(),
                         self.shared.clock.now(),
-                        &self.shared.settings,
+                        &self.shared.settings(),
                     );
                 }
                 self.shared.tell(Happening::CleanedUp { cleanup: *cleanup, error: result.err() });
@@ -110,7 +110,10 @@ impl Orchestrator {
         let culprit = Culprit { provider, group: &group, offering: &offering };
         let (error, sent) = match result {
             Ok(()) => {
-                self.memory.launch_succeeded(culprit, now);
+                // A cloud that sets a size accepts the order before it knows whether it can fill it.
+                if !self.launches_by_size(provider, &group) {
+                    self.memory.launch_succeeded(culprit, now);
+                }
                 self.memory.group(&group).scaled_up = Some(now);
                 self.shared.tell(Happening::Launched { group, offering, count });
                 return self.agenda.routine();
@@ -119,7 +122,7 @@ impl Orchestrator {
             Err(Unfilled::Failed(error)) => (error, true),
             Err(Unfilled::Spared(error)) => (error, false),
         };
-        self.memory.launch_failed(culprit, &error, now, &self.shared.settings.scale_up.backoff);
+        self.memory.launch_failed(culprit, &error, now, &self.shared.settings().scale_up.backoff);
         self.shared.tell(Happening::LaunchFailed { group, offering, count, error, sent });
         self.agenda.within(AT_ONCE);
     }
@@ -144,7 +147,7 @@ impl Orchestrator {
                 &removal.node,
                 format!("its removal was given up: {cause}"),
                 now,
-                &self.shared.settings,
+                &self.shared.settings(),
             );
         }
         self.shared.tell(Happening::RemovalAborted { removal, cause, failed });

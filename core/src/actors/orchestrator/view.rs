@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use crate::cluster::{Change, Unreadable};
 use crate::observe::identity_in;
 
-/// For how long a pod that has vanished is remembered. It outlasts a watch that has fallen silent.
-const VANISHED_FOR: Duration = Duration::from_mins(10);
+/// For how long a pod that has vanished is remembered.
+/// It must outlast a watch on Nodes that has fallen silent unnoticed, and then the wait for the pods' own watch.
+const VANISHED_FOR: Duration = Duration::from_mins(30);
 
 /// What a change means for planning.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +54,8 @@ pub struct View {
     pub claims_used: BTreeSet<(Key, String)>,
     /// The bound pods that have lately gone without a grace period, as those of a deleted Node do, oldest first.
     vanished: VecDeque<(Instant, Arc<Pod>)>,
+    /// When each node last lost an object that could not be decoded, which may be its own Node.
+    vanished_unreadable: BTreeMap<String, Instant>,
     /// When the watch on Nodes was last in doubt. It may report a deletion only after that, however long it took.
     nodes_doubted: Option<Instant>,
     watches: BTreeMap<Kind, Watch>,
@@ -60,10 +63,17 @@ pub struct View {
 
 impl View {
     pub fn new(kinds: &[Kind], cluster_id: Option<String>) -> Self {
-        let unlisted = |kind: &Kind| {
-            (*kind, Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() })
-        };
-        Self { cluster_id, watches: kinds.iter().map(unlisted).collect(), ..Self::default() }
+        let mut view = Self { cluster_id, ..Self::default() };
+        kinds.iter().for_each(|kind| _ = view.expect(*kind));
+        view
+    }
+
+    /// Doubts the view until a kind has been listed. Returns false if that kind is watched already.
+    pub fn expect(&mut self, kind: Kind) -> bool {
+        let is_new = !self.watches.contains_key(&kind);
+        let unlisted = || Watch { doubt: Some(format!("{} are not listed yet", kind.plural())), ..Watch::default() };
+        self.watches.entry(kind).or_insert_with(unlisted);
+        is_new
     }
 
     /// Whether every kind has been listed once.
@@ -113,7 +123,8 @@ impl View {
                 if kind == Kind::Pod {
                     self.note_vanished(&key);
                 }
-                let was_unreadable = self.unreadable.remove(&(kind, key.clone())).is_some();
+                let unreadable = self.unreadable.remove(&(kind, key.clone()));
+                let was_unreadable = unreadable.map(|object| self.note_vanished_unreadable(object)).is_some();
                 return self.edit(kind, &key, |snapshot| snapshot.delete(kind, &key) | was_unreadable);
             }
             Change::Listing => {
@@ -125,11 +136,13 @@ impl View {
                 return News::None;
             }
             Change::Listed => {
-                if let Some(listed) = watch.listed.take() {
+                if let Some(listed) = std::mem::replace(watch, Watch { has_listed: true, ..Watch::default() }).listed {
                     self.snapshot.retain(kind, |key| listed.contains(key));
-                    self.unreadable.retain(|(of, key), _| *of != kind || listed.contains(key));
+                    let gone = self.unreadable.extract_if(.., |(of, key), _| *of == kind && !listed.contains(key));
+                    for (_, object) in gone.collect::<Vec<_>>() {
+                        self.note_vanished_unreadable(object);
+                    }
                 }
-                *watch = Watch { has_listed: true, ..Watch::default() };
             }
             Change::Broken(error) => {
                 tracing::warn!("the watch on {} is broken: {error}", kind.plural());
@@ -147,6 +160,19 @@ impl View {
         }
         let pod = self.snapshot.pod(pod).filter(|pod| pod.node_name.is_some() && pod.deleted.is_none());
         self.vanished.extend(pod.map(|pod| (Instant::now(), pod.clone())));
+    }
+
+    fn note_vanished_unreadable(&mut self, object: Unreadable) {
+        let mut known = std::mem::take(&mut self.vanished_unreadable);
+        known.retain(|_, at| self.is_recent(*at));
+        let node = object.node.or((object.kind == Kind::Node).then(|| object.key.name.to_string()));
+        known.extend(node.map(|node| (node, Instant::now())));
+        self.vanished_unreadable = known;
+    }
+
+    /// Whether something that could not be decoded, and so may have kept a node, has lately vanished from it.
+    pub fn has_lost_unreadable(&self, node: &str) -> bool {
+        self.vanished_unreadable.get(node).is_some_and(|at| self.is_recent(*at))
     }
 
     fn is_recent(&self, vanished: Instant) -> bool {

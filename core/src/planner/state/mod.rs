@@ -4,6 +4,7 @@ mod health;
 mod lifecycle;
 pub mod local_data;
 pub mod money;
+pub mod retired;
 pub mod taints;
 pub mod usage;
 
@@ -21,6 +22,7 @@ pub use self::health::Health;
 use self::local_data::{LocalData, Tie};
 use self::money::Exchange;
 use self::usage::{Usage, waits_for_a_slow_pod};
+use super::schedule::{Outlook, Timetable};
 use crate::clock::after;
 use crate::cluster::Unreadable;
 use crate::memory::Culprit;
@@ -42,8 +44,9 @@ index! {
 /// A node group.
 pub struct GroupInfo<'a> {
     pub account: &'a Account,
-    /// What its provider says of it.
+    /// What its provider says of it, with the bounds and the headroom of its schedule.
     pub spec: &'a Group,
+    pub outlook: Option<&'a Outlook>,
     pub provision_time: Duration,
     pub instances: Vec<InstanceIx>,
     /// The Node of its oldest instance that has one.
@@ -118,6 +121,11 @@ impl GroupInfo<'_> {
         Culprit { provider: &self.account.name, group: &self.spec.name, offering }
     }
 
+    /// Whether it has left the settings. See [`retired`].
+    pub fn is_retired(&self) -> bool {
+        self.spec.offerings.is_empty() && self.spec.max == 0
+    }
+
     /// An offering's template; for one that the group no longer has, its first, which has the same taints.
     pub fn template(&self, offering: &str) -> Option<&NodeTemplate> {
         self.spec.offering(offering).or(self.spec.offerings.first()).map(|offering| &offering.template)
@@ -132,12 +140,19 @@ impl InstanceInfo<'_> {
 }
 
 impl<'a> ClusterState<'a> {
-    pub fn new(snapshot: &'a Snapshot, situation: &'a Situation, settings: &'a Settings) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        situation: &'a Situation,
+        settings: &'a Settings,
+        timetable: &'a Timetable,
+    ) -> Self {
         let groups: TiVec<_, _> = (situation.accounts.iter())
             .flat_map(|account| account.groups.iter().map(move |spec| (account, spec)))
             .map(|(account, spec)| {
                 let provision_time = spec.options.provision_time.unwrap_or(settings.health.provision_time);
-                GroupInfo { account, spec, provision_time, instances: Vec::new(), oldest_node: None }
+                let outlook = timetable.of(spec);
+                let spec = outlook.map_or(spec, |outlook| &outlook.spec);
+                GroupInfo { account, spec, outlook, provision_time, instances: Vec::new(), oldest_node: None }
             })
             .collect();
         let first_price = groups.iter().flat_map(|group| &group.spec.offerings).find_map(|each| each.price.as_ref());
@@ -174,14 +189,23 @@ impl<'a> ClusterState<'a> {
         let group_named: FxHashMap<_, _> =
             self.groups.iter_enumerated().map(|(ix, group)| (group.spec.name.as_str(), ix)).collect();
         let mut unlisted: FxHashSet<&str> = situation.orders.iter().map(|order| order.name.as_str()).collect();
-        let mut taken = FxHashSet::default();
+        let (mut taken, mut strays) = (FxHashSet::default(), FxHashSet::default());
         for account in &situation.accounts {
             let nodes = self.nodes_by_instance(account);
             for listing in account.instances() {
+                // Providers that share a project of their cloud each take the other's instances for strays.
+                let group = group_named.get(listing.group.as_str()).map(|group| (group, &self.groups[*group]));
+                let is_own = group.is_some_and(|(_, group)| std::ptr::eq(group.account, account));
+                let is_listed_by_owner = || group.is_some_and(|(_, group)| group.account.may_list(&listing.id));
+                if !is_own && (is_listed_by_owner() || !strays.insert((&listing.group, &listing.id))) {
+                    continue;
+                }
                 let node = nodes.get(listing.id.as_str()).copied().filter(|node| self.owns(listing, Some(*node)));
                 let node = node.filter(|node| taken.insert(*node));
                 let is_marked = matches!(&listing.owner, Owner::Cluster(id) if *id == situation.cluster_id);
-                match group_named.get(listing.group.as_str()) {
+                let is_to_go =
+                    || retired::is_to_go(listing, node.map(|it| self.snapshot.node(it)), situation, self.settings);
+                match group.filter(|(_, group)| is_own && (!group.is_retired() || is_to_go())).map(|(ix, _)| ix) {
                     Some(&group) if self.owns(listing, node) => {
                         self.add(self.listed(group, listing, node, unlisted.remove(listing.name.as_str())));
                     }
@@ -291,6 +315,24 @@ impl<'a> ClusterState<'a> {
 
     pub fn instances_of<'b>(&'b self, group: &'b GroupInfo<'_>) -> impl Iterator<Item = &'b InstanceInfo<'a>> + Clone {
         group.instances.iter().map(|instance| &self.instances[*instance])
+    }
+
+    /// How many instances and open orders a group has.
+    pub fn size_of(&self, group: GroupIx) -> u32 {
+        self.instances_of(&self.groups[group]).filter(|instance| instance.counts()).count() as u32
+    }
+
+    pub fn is_at_maximum(&self, group: GroupIx) -> bool {
+        self.size_of(group) >= self.groups[group].spec.max
+    }
+
+    pub fn is_above_maximum(&self, group: GroupIx) -> bool {
+        self.size_of(group) > self.groups[group].spec.max
+    }
+
+    /// A stale view would show Nodes and pods as missing that are not.
+    pub fn is_stale(&self) -> bool {
+        matches!(self.halt, Some(Halt::StaleView { .. }))
     }
 
     pub fn group_named(&self, name: &str) -> Option<&GroupInfo<'a>> {

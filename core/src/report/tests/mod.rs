@@ -92,6 +92,7 @@ fn removal() -> Removal {
         moves: vec![],
         releases: vec![],
         abandoned: vec![],
+        single_replicas: vec![],
     }
 }
 
@@ -130,6 +131,7 @@ fn keeping(keep: Keep) -> Plan {
         pods: 1,
         cpu: 0.1,
         memory: 0.1,
+        drift: Default::default(),
         fate: Fate::Kept(keep),
     };
     Plan { nodes: vec![node], ..quiet() }

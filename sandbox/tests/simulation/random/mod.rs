@@ -2,8 +2,12 @@
 
 pub mod calm;
 mod mischief;
+mod reloads;
+mod rotation;
+mod schedules;
 mod setup;
 mod storm;
+mod surge;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -44,6 +48,7 @@ fn run(seed: u64) -> Record {
         rig.weather().dice = dice.fork();
         let setup = setup::build(&rig, &mut dice).await;
         storm::rage(&rig, &setup, &mut dice).await;
+        schedules::outlast(&rig, &setup).await;
         calm::judge(&rig, &setup).await;
     })
 }

@@ -5,6 +5,8 @@ mod link;
 mod meddling;
 mod referee;
 mod relay;
+mod reloading;
+mod renewal;
 mod replica;
 
 use std::cell::RefCell;
@@ -16,8 +18,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
 pub use meddling::Consent;
-pub use referee::{Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, mounts, workloads_on};
+pub use referee::{
+    Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, is_released, is_serving, mounts, workloads_on,
+};
 pub use relay::Break;
+pub use reloading::Providers;
+use reloading::Reloads;
+pub use renewal::DEADLOCK;
 pub use replica::Replica;
 use tidewater_core::plan::NoticeKind;
 use tidewater_core::{Event, Handle, Happening, Plan, Settings};
@@ -57,6 +64,7 @@ pub struct Rig {
     pub referee: Referee,
     pub weather: Arc<Mutex<Weather>>,
     replicas: Rc<RefCell<Vec<Replica>>>,
+    reloads: Rc<Reloads>,
 }
 
 thread_local! {
@@ -78,8 +86,9 @@ pub fn record<F: Future<Output = ()>>(scenario: impl FnOnce(Rig) -> F) -> Record
     let mut record = tidewater_sandbox::run(|sandbox| async move {
         let referee = Referee::new(&sandbox);
         let _journal = JournalOnPanic(referee.clone());
-        scenario(Rig { sandbox, referee: referee.clone(), weather: Arc::default(), replicas: Rc::default() }).await;
-        referee.record().clone()
+        let (weather, replicas, reloads) = Default::default();
+        scenario(Rig { sandbox, referee: referee.clone(), weather, replicas, reloads }).await;
+        std::mem::take(&mut *referee.record())
     });
     record.violations.extend(PANICS.take());
     record

@@ -5,11 +5,15 @@ mod buying;
 mod data;
 mod doubt;
 mod process;
+mod reloading;
 mod removing;
 mod resizing;
 mod rest;
+mod rotating;
+mod schedules;
 mod shrinking;
 mod spending;
+mod surging;
 mod surprises;
 mod templates;
 

@@ -57,6 +57,21 @@ fn the_chart_is_clean_and_keeps_secrets_out_of_its_config_map() {
     }
 }
 
+#[test]
+fn only_settings_that_need_a_restart_replace_the_pods() {
+    let Some(programs) = HELM.require() else { return };
+    let pods = |values: &str| {
+        let deployment = render(&programs, values).into_iter().find(|object| object["kind"] == "Deployment");
+        deployment.unwrap()["spec"]["template"].take()
+    };
+    let usual = pods("replicas=2");
+    assert_eq!(pods("settings.limits.max_nodes=7,settings.log.verbosity=5,settings.providers.hetzner.image=a"), usual);
+    for setting in ["namespace=a", "cluster_id=a", "dry_run=true", "leader_election.enabled=false", "log.format=json"] {
+        assert_ne!(pods(&format!("settings.{setting}")), usual, "{setting}");
+    }
+    assert!(!usual.to_string().contains("secretKeyRef"), "a token in a variable could not change");
+}
+
 /// Verb, API group, resource, namespace and name.
 type Grant = (String, String, String, Option<String>, Option<String>);
 
@@ -82,6 +97,7 @@ fn the_roles_grant_exactly_what_the_autoscaler_uses() {
     settings.leader_election.lease_name = "lock".into();
     settings.reporting.status_name = "report".into();
     settings.scale_up.expanders = vec![ExpanderName::Priority];
+    settings.drain.surge_single_replicas = true;
     let used = permissions::used(&settings).into_iter().map(|need| need.permission);
     let used: BTreeSet<Grant> =
         used.map(|it| (it.verb.into(), it.group.into(), it.resource.into(), it.namespace, it.name)).collect();
@@ -89,8 +105,8 @@ fn the_roles_grant_exactly_what_the_autoscaler_uses() {
     let names =
         "settings.namespace=scaling,settings.leader_election.lease_name=lock,settings.reporting.status_name=report";
     let granted = |values: &str| render(&programs, values).iter().flat_map(grants_of).collect::<BTreeSet<_>>();
-    assert_eq!(granted(&format!("{names},deleteClaims=true")), used);
-    assert!(granted(names).iter().all(|(verb, ..)| verb != "delete"));
+    assert_eq!(granted(&format!("{names},deleteClaims=true,allowSurge=true")), used);
+    assert!(granted(names).iter().all(|(verb, ..)| verb != "delete" && verb != "patch"));
 }
 
 /// Starts the program as the installed pod would run: with its settings file and its service account.

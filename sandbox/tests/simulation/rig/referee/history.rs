@@ -11,6 +11,7 @@ use tidewater_sandbox::{Delta, Disk, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Budget, Claim, Kind, Meta, Node, Object, Pod, Volume};
 
+use super::surges::{app_of, is_serving};
 use super::{Referee, has_taint, workloads_on};
 use crate::rig::link::is_unreadable;
 use crate::rig::mins;
@@ -31,8 +32,14 @@ pub struct History {
     pub evicted: BTreeMap<(SmolStr, SmolStr), Timestamp>,
     /// By node: when a pod last left it.
     last_departure: BTreeMap<SmolStr, Timestamp>,
+    /// By Deployment: when it was last written.
+    deployment_changed: BTreeMap<Key, Timestamp>,
+    /// By workload: when one of its pods last ceased to serve.
+    pod_lost: BTreeMap<Key, Timestamp>,
     /// Whether a volume could ever not be decoded. Such a one may be on any node.
     pub has_had_unreadable_volume: bool,
+    /// The nodes that have had a pod that could not be decoded. It may have used any volume.
+    had_unreadable_pod: BTreeSet<SmolStr>,
 }
 
 /// What a local volume has left on one node.
@@ -71,6 +78,14 @@ impl History {
     /// Whether the object has had the mark from `time` until now.
     pub fn is_marked_since(&self, object: &Meta, mark: Mark, time: Timestamp) -> bool {
         self.marked.get(&(object.uid.clone(), mark)).is_some_and(|since| *since <= time)
+    }
+
+    pub fn has_deployment_changed_since(&self, app: &Key, time: Timestamp) -> bool {
+        self.deployment_changed.get(app).is_some_and(|at| *at >= time)
+    }
+
+    pub fn has_lost_a_pod_since(&self, app: &Key, time: Timestamp) -> bool {
+        self.pod_lost.get(app).is_some_and(|at| *at >= time)
     }
 
     pub fn has_node(&self, name: &str) -> bool {
@@ -134,7 +149,13 @@ impl Referee {
                 self.history().data.iter().filter(|((_, it), _)| it == volume).map(|(_, it)| it.seen_at).max();
             !volume.is_empty() && !seen_at.flatten().is_some_and(|seen| self.sight().remembers(seen.min(made)))
         };
-        self.holds_data(&node.metadata.name) || store.all().filter(|claim| names_no_node(claim)).any(is_untraced)
+        let is_in_doubt = self.has_had_unreadable_pod(&node.metadata.name);
+        let mut roaming = store.all().filter(|claim| names_no_node(claim));
+        self.holds_data(&node.metadata.name) || roaming.any(|claim| is_in_doubt || is_untraced(claim))
+    }
+
+    pub(super) fn has_had_unreadable_pod(&self, node: &str) -> bool {
+        self.history().had_unreadable_pod.contains(node)
     }
 
     /// To be called just before somebody deletes the Node of a running machine.
@@ -153,7 +174,7 @@ impl Referee {
             is_built_in && !is_held && mounts(pod).count() == 0
         };
         // Watches keep no order, so a pod that has just left may as well have gone with the Node.
-        let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(10) < now);
+        let is_quiet = self.history().last_departure.get(name).is_none_or(|left| *left + mins(30) < now);
         let was_protected = self.history().is_marked_since(&node.metadata, Mark::Protected, now);
         let is_doubtful = is_unreadable(&node.metadata) || self.may_hold_data(node, store);
         let lost = LostNode {
@@ -169,6 +190,11 @@ impl Referee {
         let Some(object) = delta.new.as_deref().or(delta.old.as_deref()) else { return };
         let exists = delta.new.is_some();
         self.history().has_had_unreadable_volume |= matches!(object, Object::Volume(it) if is_unreadable(&it.metadata));
+        if let Object::Pod(pod) = object
+            && is_unreadable(&pod.metadata)
+        {
+            self.history().had_unreadable_pod.insert(pod.spec.node_name.clone());
+        }
         match object {
             Object::Node(node) => {
                 let mut history = self.history();
@@ -178,7 +204,12 @@ impl Referee {
                     history.lost_nodes.remove(&node.metadata.name);
                 }
             }
+            Object::Deployment(_) => _ = self.history().deployment_changed.insert(object.key(), delta.at),
             Object::Pod(pod) => {
+                let (old, new) = delta.views::<Pod>();
+                if old.is_some_and(is_serving) && !new.is_some_and(is_serving) {
+                    self.history().pod_lost.insert(app_of(pod), delta.at);
+                }
                 self.history().track_marks(object, exists, delta.at);
                 if !exists {
                     self.history().last_departure.insert(pod.spec.node_name.clone(), delta.at);

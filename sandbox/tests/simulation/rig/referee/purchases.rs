@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use tidewater_core::Happening;
-use tidewater_core::plan::{NoticeKind, Purchase};
+use tidewater_core::plan::{Cleanup, CleanupCause, NoticeKind, Purchase};
 use tidewater_provider::{Effect, Instance};
 use tidewater_sandbox::{Delta, Store};
 use tidewater_sim::Key;
@@ -13,7 +13,7 @@ use tidewater_sim::wire::{Node, Pod};
 
 use super::{Referee, is_ready, locked, workloads_on};
 use crate::rig::catalogue::STARTUP_TAINT;
-use crate::rig::{mins, secs, sleep};
+use crate::rig::{is_unreadable, mins, secs, sleep};
 
 #[derive(Default)]
 pub struct Purchases {
@@ -61,11 +61,18 @@ impl Referee {
             Happening::LaunchFailed { group, offering, .. } => {
                 locked(&self.purchases).ordered.retain(|wish| (&wish.group, &wish.offering) != (group, offering));
             }
+            Happening::CleanedUp { cleanup: Cleanup { instance, cause: CleanupCause::Failed(_), .. }, .. } => {
+                let ordered = &mut locked(&self.purchases).ordered;
+                let failed = ordered.iter().position(|wish| wish.group == instance.group);
+                failed.into_iter().for_each(|place| drop(ordered.remove(place)));
+            }
             Happening::Noticed { notice } if notice.kind == NoticeKind::BreakerOpen => {
                 // A node that has registered can show that a pod will not fit before it is ready.
                 let starting: Vec<_> = locked(&self.purchases).booting.keys().cloned().collect();
                 let has_registered = starting.iter().any(|name| self.history().joined.contains(name.as_str()));
-                let has_missed = locked(&self.purchases).has_missed || has_registered;
+                // Behind a silent watch, a pod that has long been scheduled still seems to wait.
+                let was_blind = !self.sight().is_clear_since(self.now() - secs(1));
+                let has_missed = locked(&self.purchases).has_missed || has_registered || was_blind;
                 self.require(has_missed, || format!("pods that went away hold up a group: {}", notice.message));
             }
             _ => {}
@@ -137,10 +144,18 @@ impl Referee {
                 misses.nodes.push(name.into());
                 misses.surprises.extend(is_surprise.then(|| (wish.group.clone(), wish.offering.clone())));
             }
+            misses.nodes.retain(|earlier| earlier == name || self.could_teach(earlier, store));
             let allowed = misses.surprises.len().max(1) + 1;
             let violation = || format!("a pod keeps buying nodes that it does not run on: {key}, {:?}", misses.nodes);
             self.require(misses.nodes.len() <= allowed, violation);
         }
+    }
+
+    /// Nothing can be learned from a node that somebody has deleted or cordoned, or that has died or cannot be decoded.
+    fn could_teach(&self, name: &str, store: &Store) -> bool {
+        let is_lost = self.rules().lost_servers.contains(name);
+        let is_plain = |node: &Node| is_ready(node) && !node.spec.unschedulable && !is_unreadable(&node.metadata);
+        self.removal_began(name).is_some() || (!is_lost && store.get(&Key::global(name)).is_some_and(is_plain))
     }
 
     fn differs_from_template(&self, node: &Node, wish: &Wish) -> bool {
