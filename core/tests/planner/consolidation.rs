@@ -44,6 +44,15 @@ fn the_new_node_works_before_the_old_one_is_drained() {
 }
 
 #[test]
+fn a_move_outlives_a_plan_in_which_its_provider_is_not_listed() {
+    let mut world = overpriced();
+    world.act();
+    let (_, snapshot, mut situation) = world.plan_unchecked();
+    situation.accounts[0].inventory = None;
+    assert!(tidewater_core::planner::plan(&snapshot, &situation, &world.settings).replacement.is_some());
+}
+
+#[test]
 fn nothing_is_disturbed_if_the_new_node_cannot_be_had() {
     let mut world = overpriced();
     world.act();

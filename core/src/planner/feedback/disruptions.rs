@@ -62,10 +62,12 @@ fn phase_of_consolidation(state: &ClusterState<'_>, disruption: &Disruption, dra
     let has_failed = bought.clone().any(|(group, offering)| {
         draft.memory.failure_of(group.culprit(offering)).is_some_and(|failure| failure.at >= disruption.began)
     });
+    // A node has no instance while its provider has yet to be listed, which says nothing about its window.
     let old = disruption.remove.iter().filter_map(|name| state.instance_of(state.snapshot.node_id(name)?));
-    let is_open =
-        |old: &InstanceInfo<'_>| old.state == NodeState::Leaving || window_opens(state, old.group) == state.now;
-    if has_failed || !state.settings.consolidation.enabled || !old.into_iter().any(is_open) {
+    let is_shut_out =
+        |old: &InstanceInfo<'_>| old.state != NodeState::Leaving && state.now < window_opens(state, old.group);
+    let is_too_late = old.map(is_shut_out).min() == Some(true);
+    if has_failed || is_too_late || !state.settings.consolidation.enabled {
         return None;
     }
     let deadline = deadline_of(state, disruption);

@@ -39,6 +39,7 @@ impl Rig {
     /// Gives a group a new image.
     pub fn revise(&self, cloud: &SimulatedCloud, group: &str) {
         self.note(format_args!("{group} has a new image"));
+        self.referee.note_revision(group);
         cloud.set_revision(group, &self.now().to_string());
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use tidewater_core::Happening;
 use tidewater_core::names::REPLACE;
 use tidewater_core::plan::{Removal, RemovalCause};
@@ -18,6 +19,8 @@ pub struct Rotations {
     draining: BTreeMap<String, String>,
     /// Whether each node's group was full when its last replacement began, so that it could only go first.
     goes_first: BTreeMap<String, bool>,
+    /// When each group last got a new image. A listing may still show that after the image has been put back.
+    revised: BTreeMap<String, Timestamp>,
     /// The most servers that each group has had.
     largest: BTreeMap<String, u32>,
 }
@@ -33,6 +36,10 @@ impl Referee {
             }
             _ => {}
         }
+    }
+
+    pub fn note_revision(&self, group: &str) {
+        locked(&self.rotations).revised.insert(group.into(), self.now());
     }
 
     /// Whether a server may take its group below its minimum, until a new one comes.
@@ -80,8 +87,11 @@ impl Referee {
         let (Some(node), Some(created)) = (node, server.created) else { return cause.is_some() };
         let size = self.fleet().iter().filter(|other| other.group == server.group).count() as u32;
         let may_be_surplus = cause.is_some() && size > self.least_maximum(&server.group);
-        let is_outdated =
-            matches!(server.drift, Drift::Outdated(_)) || self.is_retired(&server.group) || may_be_surplus;
+        let was_revised = locked(&self.rotations).revised.get(&server.group).is_some_and(|at| created <= *at);
+        let is_outdated = matches!(server.drift, Drift::Outdated(_))
+            || self.is_retired(&server.group)
+            || may_be_surplus
+            || (cause.is_some() && was_revised);
         let is_sick = rules.sicknesses.iter().any(|sickness| {
             let mut conditions = node.status.conditions.iter().filter(|it| it.r#type == sickness.condition);
             conditions.any(|it| it.last_transition_time.is_some_and(|since| since + sickness.lasting <= now))
