@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use tidewater_base::duration;
 
 use super::Window;
@@ -24,6 +24,7 @@ pub struct Rotation {
     #[serde(with = "duration::optional")]
     pub max_node_age: Option<Duration>,
     /// Replace the nodes whose instance was made before this time.
+    #[serde(deserialize_with = "optional_time")]
     pub created_before: Option<Timestamp>,
     /// Replace the nodes that have one of these.
     pub sicknesses: Vec<Sickness>,
@@ -31,6 +32,14 @@ pub struct Rotation {
     pub pace: Pace,
     /// When a replacement may begin, here and in consolidation. If empty, at any time.
     pub windows: Vec<Window>,
+}
+
+fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    let parse = |text: String| {
+        let problem = || format!("{text:?} is not a time with its offset, such as \"2027-01-04T09:00:00Z\"");
+        text.parse().map_err(|_| serde::de::Error::custom(problem()))
+    };
+    Option::<String>::deserialize(deserializer)?.map(parse).transpose()
 }
 
 /// A count of nodes, such as `2`, or a share of a group, such as `10%`.
