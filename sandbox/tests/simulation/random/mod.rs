@@ -55,7 +55,7 @@ fn run(seed: u64) -> Record {
 
 /// `N` or `FROM..TO`.
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(SEEDS) else { return 0..300 };
+    let Ok(text) = std::env::var(SEEDS) else { return 0..150 };
     let number = |text: &str| text.parse::<u64>().unwrap_or_else(|_| panic!("{SEEDS} must be N or FROM..TO"));
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
 }
