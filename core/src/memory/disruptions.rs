@@ -44,6 +44,12 @@ pub(crate) enum Phase {
 }
 
 impl Disruption {
+    /// One that has just begun, and is not known to move any workload.
+    pub fn new(reason: RemovalCause, remove: BTreeSet<String>, buy: Vec<(String, String)>, began: Timestamp) -> Self {
+        let phase = if buy.is_empty() { Phase::Draining } else { Phase::Buying };
+        Self { reason, remove, buy, phase, began, workloads: BTreeSet::new(), gain: None, wave: None }
+    }
+
     pub fn is_under_way(&self) -> bool {
         matches!(self.phase, Phase::Buying | Phase::Draining)
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tidewater_sim::Key;
 
-use super::{Disruption, Memory, Phase, Regret, Sweep};
+use super::{Disruption, Memory, Regret, Sweep};
 use crate::plan::{RemovalCause, Replacement};
 
 /// Fields may come and go within a format, as long as all that a release has written keeps its meaning.
@@ -87,33 +87,13 @@ struct AnyRelease {
 impl<'de> Deserialize<'de> for Memory {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let AnyRelease { mut memory, replacement, drains, unreplaceable } = AnyRelease::deserialize(deserializer)?;
-        if let Some(Replacement { nodes, bought: buy, saving, forfeit, began }) = replacement {
-            let remove = BTreeSet::from_iter(nodes);
-            let (reason, phase, gain) = (RemovalCause::Replaced, Phase::Buying, Some((saving, forfeit)));
-            memory.disruptions.push(Disruption {
-                reason,
-                remove,
-                buy,
-                phase,
-                began,
-                workloads: BTreeSet::new(),
-                gain,
-                wave: None,
-            });
+        if let Some(Replacement { nodes, bought, saving, forfeit, began }) = replacement {
+            let begun = Disruption::new(RemovalCause::Replaced, BTreeSet::from_iter(nodes), bought, began);
+            memory.disruptions.push(Disruption { gain: Some((saving, forfeit)), ..begun });
         }
         for (node, workloads) in drains {
-            let (reason, phase, began) = (RemovalCause::Underused, Phase::Draining, Timestamp::UNIX_EPOCH);
-            let (remove, buy) = (BTreeSet::from([node]), Vec::new());
-            memory.disruptions.push(Disruption {
-                reason,
-                remove,
-                buy,
-                phase,
-                began,
-                workloads,
-                gain: None,
-                wave: None,
-            });
+            let begun = Disruption::new(RemovalCause::Underused, [node].into(), Vec::new(), Timestamp::UNIX_EPOCH);
+            memory.disruptions.push(Disruption { workloads, ..begun });
         }
         // A key without a namespace stands for all the workloads on the node of that name.
         for (node, until) in unreplaceable {

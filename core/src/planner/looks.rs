@@ -13,9 +13,8 @@ use super::scale_down::evictions::{self, Rules};
 use super::scale_down::judge::{Judge, Proposal};
 use super::scale_down::volumes;
 use super::scale_up::{self, Market};
-use super::schedule::Timetable;
 use super::state::usage::{evictees, has_had_its_time, is_workload, workload_of};
-use super::state::{ClusterState, NodeInfo};
+use super::state::{ClusterState, Givens, NodeInfo};
 use super::surge::{self, Departure, Surge};
 use crate::Situation;
 use crate::names::SAFE_TO_EVICT;
@@ -75,9 +74,8 @@ impl Planner<'_> {
             Look::Removal(removal, _) => _ = situation.removing.remove(&removal.node),
             Look::Cleanup(key) => _ = situation.busy.remove(key),
         }
-        let timetable = Timetable::new(&situation, self.settings);
-        let situation = super::state::retired::add_groups(std::borrow::Cow::Owned(situation), snapshot, self.settings);
-        let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
+        let givens = Givens::new(snapshot, &situation, self.settings);
+        let state = ClusterState::new(&givens);
         match look {
             Look::Removal(removal, stage) => self.confirm_removal(&state, removal, *stage),
             Look::Cleanup(key) => match state.instances.iter().find(|instance| instance.key == *key) {
@@ -93,8 +91,8 @@ impl Planner<'_> {
         // Nobody drains a Node that is deleted, so its pods have no successors that would satisfy their budgets.
         let mut settings = self.settings.clone();
         settings.drain.surge_single_replicas = false;
-        let timetable = Timetable::new(situation, &settings);
-        let state = ClusterState::new(snapshot, situation, &settings, &timetable);
+        let givens = Givens::new(snapshot, situation, &settings);
+        let state = ClusterState::new(&givens);
         let info = state.node_named(node)?;
         let instance = state.instance_of(info.id)?;
         // A halt delays the deletion, but says nothing about the node.

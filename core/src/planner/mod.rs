@@ -57,9 +57,8 @@ use self::forecast::Forecast;
 pub(crate) use self::looks::{Look, Objection, Stage};
 use self::offers::Offers;
 use self::scale_up::Market;
-use self::schedule::Timetable;
-use self::state::ClusterState;
 pub(crate) use self::state::usage::{has_had_its_time, is_workload};
+use self::state::{ClusterState, Givens};
 pub(crate) use self::surge::Surge;
 use crate::{Memory, Plan, Settings, Situation};
 
@@ -87,10 +86,8 @@ impl<'a> Planner<'a> {
 
     /// Returns the plan, and the [`Situation::memory`] for the next one if this one is carried out.
     pub fn plan(&self, snapshot: &Snapshot, situation: &Situation) -> (Plan, Memory) {
-        // A group that has left the settings stays retired, whatever schedule still names it.
-        let timetable = Timetable::new(situation, self.settings);
-        let situation = state::retired::add_groups(std::borrow::Cow::Borrowed(situation), snapshot, self.settings);
-        let state = ClusterState::new(snapshot, &situation, self.settings, &timetable);
+        let givens = Givens::new(snapshot, situation, self.settings);
+        let state = ClusterState::new(&givens);
         let mut draft = Draft::new(&state);
         feedback::before_planning(&state, &mut draft);
         schedule::follow(&state, &mut draft);

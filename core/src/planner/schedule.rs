@@ -29,7 +29,7 @@ const NOT_WORTH_REMOVING: Duration = Duration::from_mins(10);
 const FORESIGHT: Duration = Duration::from_hours(15 * 24);
 
 /// The groups that have a schedule, by name.
-pub struct Timetable(BTreeMap<String, Outlook>);
+pub struct Outlooks(BTreeMap<String, Outlook>);
 
 /// One group by its schedule.
 pub struct Outlook {
@@ -58,7 +58,7 @@ pub struct Size {
     pub headroom: Headroom,
 }
 
-impl Timetable {
+impl Outlooks {
     pub fn new(situation: &Situation, settings: &Settings) -> Self {
         let outlook = |group: &Group| {
             let schedule = Some(&settings.group(&group.name)?.schedule).filter(|it| !it.is_empty())?;

@@ -32,11 +32,16 @@ impl Settings {
         self.groups.iter().find(|group| group.name == name)
     }
 
+    /// Whether the outdated nodes of a group are replaced.
+    pub(crate) fn replaces_outdated(&self, group: &str) -> bool {
+        self.group(group).and_then(|own| own.replace_outdated).unwrap_or(self.rotation.replace_outdated)
+    }
+
     /// How the nodes of a group are replaced.
     pub fn rotation_of(&self, group: &str) -> Rotation {
         let (usual, own) = (self.rotation.clone(), self.group(group).cloned().unwrap_or_default());
         Rotation {
-            replace_outdated: own.replace_outdated.unwrap_or(usual.replace_outdated),
+            replace_outdated: self.replaces_outdated(group),
             max_node_age: own.max_node_age.or(usual.max_node_age).filter(|age| !age.is_zero()),
             pace: own.pace.unwrap_or(usual.pace),
             windows: own.windows.unwrap_or(usual.windows),

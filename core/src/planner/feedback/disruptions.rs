@@ -28,10 +28,11 @@ const REMEMBERED: Duration = Duration::from_hours(24);
 
 pub fn follow(state: &ClusterState<'_>, draft: &mut Draft) {
     draft.memory.regrets.retain(|_, it| state.now < after(it.until, REMEMBERED.max(between(it.at, it.until))));
-    for mut disruption in std::mem::take(&mut draft.memory.disruptions) {
-        // Rotation follows its own waves.
-        match if disruption.wave.is_some() { Some(disruption.phase) } else { next_phase(state, &disruption, draft) } {
-            Some(Phase::CalledOff) if disruption.wave.is_none() => {
+    // Rotation follows its own waves.
+    let others: Vec<_> = draft.memory.disruptions.extract_if(.., |it| it.wave.is_none()).collect();
+    for mut disruption in others {
+        match next_phase(state, &disruption, draft) {
+            Some(Phase::CalledOff) => {
                 regret(state, &disruption, &disruption.workloads, "was called off", &mut draft.memory)
             }
             Some(phase) => {
@@ -58,27 +59,33 @@ fn next_phase(state: &ClusterState<'_>, disruption: &Disruption, draft: &mut Dra
 }
 
 fn phase_of_consolidation(state: &ClusterState<'_>, disruption: &Disruption, draft: &mut Draft) -> Option<Phase> {
-    let bought = disruption.buy.iter().filter_map(|(group, offering)| Some((state.group_named(group)?, offering)));
-    let has_failed = bought.clone().any(|(group, offering)| {
-        draft.memory.failure_of(group.culprit(offering)).is_some_and(|failure| failure.at >= disruption.began)
-    });
     // A node has no instance while its provider has yet to be listed, which says nothing about its window.
     let old = disruption.remove.iter().filter_map(|name| state.instance_of(state.snapshot.node_id(name)?));
     let is_shut_out =
         |old: &InstanceInfo<'_>| old.state != NodeState::Leaving && state.now < window_opens(state, old.group);
     let is_too_late = old.map(is_shut_out).min() == Some(true);
-    if has_failed || is_too_late || !state.settings.consolidation.enabled {
+    if has_an_order_failed(state, disruption, &draft.memory) || is_too_late || !state.settings.consolidation.enabled {
         return None;
     }
     let deadline = deadline_of(state, disruption);
     draft.wake_at(deadline);
-    let mut instances = bought.flat_map(|(group, _)| state.instances_of(group));
+    // A cloud need not say which instances are this disruption's, so it waits for all that are on their way.
+    let sellers = disruption.buy.iter().filter_map(|(group, _)| state.group_named(group));
+    let mut instances = sellers.flat_map(|group| state.instances_of(group));
     Some(if state.now >= deadline {
         Phase::CalledOff
     } else if instances.any(|instance| matches!(instance.state, NodeState::Booting | NodeState::Starting)) {
         Phase::Buying
     } else {
         Phase::Draining
+    })
+}
+
+/// Whether an offering that a disruption buys has failed since it began.
+pub fn has_an_order_failed(state: &ClusterState<'_>, disruption: &Disruption, memory: &Memory) -> bool {
+    disruption.buy.iter().any(|(group, offering)| {
+        let failure = state.group_named(group).and_then(|group| memory.failure_of(group.culprit(offering)));
+        failure.is_some_and(|failure| failure.at >= disruption.began)
     })
 }
 

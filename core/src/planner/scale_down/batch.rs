@@ -99,7 +99,7 @@ impl<'a> Batch<'a> {
         let leaving = state.instances_of(info).filter(|it| it.state == NodeState::Leaving && it.counts());
         let admitted = self.admitted.iter().map(|proposal| proposal.remove[0].instance).filter(|it| it.group == group);
         let replaced = leaving.chain(admitted).filter(|instance| memory.replacing(instance.name).is_some());
-        (replaced.count() as u32) < state.settings.rotation_of(&info.spec.name).pace.nodes(state.size_of(group))
+        (replaced.count() as u32) < info.rotation.pace.nodes(state.size_of(group))
     }
 
     fn admit(&mut self, proposal: &'a Proposal<'a>) -> Result<(), Keep> {

@@ -20,7 +20,7 @@ use tidewater_sim::placement::{Placements, Placer, Scheduler, Stranded};
 use tidewater_sim::{Node, NodeId, Pod, Snapshot};
 
 use super::eligibility::Candidate;
-use crate::memory::{Disruption, Phase};
+use crate::memory::Disruption;
 use crate::names::{CANDIDATE_TAINT, REMOVAL_TAINT};
 use crate::plan::{Blocker, Keep, RemovalCause};
 use crate::planner::forecast::{Arrival, Forecast, ForecastNode};
@@ -45,16 +45,10 @@ pub struct Proposal<'a> {
 impl Proposal<'_> {
     pub fn begin(&self, Market { state, offers, .. }: &Market<'_>) -> Disruption {
         let pods = self.remove.iter().flat_map(|old| evictees(state.snapshot, old.id()));
-        Disruption {
-            reason: self.reason,
-            remove: self.remove.iter().map(|old| old.node.name.to_string()).collect(),
-            buy: self.buy.iter().map(|it| (offers[*it].spec.name.clone(), offers[*it].offering.id.clone())).collect(),
-            phase: if self.buy.is_empty() { Phase::Draining } else { Phase::Buying },
-            began: state.now,
-            workloads: pods.map(|pod| workload_of(pod)).collect(),
-            gain: None,
-            wave: None,
-        }
+        let remove = self.remove.iter().map(|old| old.node.name.to_string()).collect();
+        let buy = self.buy.iter().map(|it| (offers[*it].spec.name.clone(), offers[*it].offering.id.clone())).collect();
+        let workloads = pods.map(|pod| workload_of(pod)).collect();
+        Disruption { workloads, ..Disruption::new(self.reason, remove, buy, state.now) }
     }
 }
 

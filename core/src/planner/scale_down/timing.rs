@@ -126,7 +126,7 @@ pub fn longest_grace(state: &ClusterState<'_>, node: NodeId) -> Option<Duration>
 
 /// The first time from now on at which a group's nodes may be drained to replace them.
 pub fn window_opens(state: &ClusterState<'_>, group: GroupIx) -> Timestamp {
-    next_opening(&state.settings.rotation_of(&state.groups[group].spec.name).windows, state.now)
+    next_opening(&state.groups[group].rotation.windows, state.now)
 }
 
 /// The first time from `from` on at which one of some windows is open. Without any, that is always.

@@ -1,10 +1,11 @@
 //! Who is who: every Node, instance and open order, and its group.
 
+mod givens;
 mod health;
 mod lifecycle;
 pub mod local_data;
 pub mod money;
-pub mod retired;
+mod retired;
 pub mod taints;
 pub mod usage;
 
@@ -18,16 +19,18 @@ use tidewater_sim::wire::{Kind, Volume};
 use tidewater_sim::{NodeId, Snapshot};
 use typed_index_collections::TiVec;
 
+pub use self::givens::Givens;
 pub use self::health::Health;
 use self::local_data::{LocalData, Tie};
 use self::money::Exchange;
 use self::usage::{Usage, waits_for_a_slow_pod};
-use super::schedule::{Outlook, Timetable};
+use super::schedule::Outlook;
 use crate::clock::after;
 use crate::cluster::Unreadable;
 use crate::memory::Culprit;
 use crate::names::AUTOSCALER_ENABLED;
 use crate::plan::{Halt, NodeState};
+use crate::settings::Rotation;
 use crate::situation::instance_key;
 use crate::{Account, InstanceRef, Settings, Situation};
 
@@ -47,6 +50,8 @@ pub struct GroupInfo<'a> {
     /// What its provider says of it, with the bounds and the headroom of its schedule.
     pub spec: &'a Group,
     pub outlook: Option<&'a Outlook>,
+    /// How its nodes are replaced.
+    pub rotation: Rotation,
     pub provision_time: Duration,
     pub instances: Vec<InstanceIx>,
     /// The Node of its oldest instance that has one.
@@ -140,19 +145,16 @@ impl InstanceInfo<'_> {
 }
 
 impl<'a> ClusterState<'a> {
-    pub fn new(
-        snapshot: &'a Snapshot,
-        situation: &'a Situation,
-        settings: &'a Settings,
-        timetable: &'a Timetable,
-    ) -> Self {
+    pub fn new(givens: &'a Givens<'a>) -> Self {
+        let (snapshot, situation, settings) = (givens.snapshot, &*givens.situation, givens.settings);
         let groups: TiVec<_, _> = (situation.accounts.iter())
             .flat_map(|account| account.groups.iter().map(move |spec| (account, spec)))
             .map(|(account, spec)| {
                 let provision_time = spec.options.provision_time.unwrap_or(settings.health.provision_time);
-                let outlook = timetable.of(spec);
+                let outlook = givens.outlooks.of(spec);
                 let spec = outlook.map_or(spec, |outlook| &outlook.spec);
-                GroupInfo { account, spec, outlook, provision_time, instances: Vec::new(), oldest_node: None }
+                let rotation = settings.rotation_of(&spec.name);
+                GroupInfo { account, spec, outlook, rotation, provision_time, instances: Vec::new(), oldest_node: None }
             })
             .collect();
         let first_price = groups.iter().flat_map(|group| &group.spec.offerings).find_map(|each| each.price.as_ref());

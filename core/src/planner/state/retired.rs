@@ -17,16 +17,13 @@ use crate::{Settings, Situation};
 /// Whether an instance whose group has left the settings is to be replaced, or is being removed for that.
 pub fn is_to_go(listing: &Instance, node: Option<&Node>, situation: &Situation, settings: &Settings) -> bool {
     let is_marked = matches!(&listing.owner, Owner::Cluster(id) if *id == situation.cluster_id);
-    let is_wanted = |node| is_asked_for(node) || settings.rotation_of(&listing.group).replace_outdated;
+    let is_wanted = |node| is_asked_for(node) || settings.replaces_outdated(&listing.group);
     is_marked && !listing.group.is_empty() && node.map_or(situation.removing.contains_key(&listing.name), is_wanted)
 }
 
 /// The situation with a group, without offerings, for each that has such an instance.
-pub fn add_groups<'a>(
-    mut situation: Cow<'a, Situation>,
-    snapshot: &Snapshot,
-    settings: &Settings,
-) -> Cow<'a, Situation> {
+pub fn add_groups<'a>(situation: &'a Situation, snapshot: &Snapshot, settings: &Settings) -> Cow<'a, Situation> {
+    let mut situation = Cow::Borrowed(situation);
     // The group may belong to a provider that has yet to answer.
     if situation.accounts.iter().any(|account| account.inventory.is_none()) {
         return situation;

@@ -134,8 +134,7 @@ fn replaceable<'a>(
         .map(|(end, _)| end)
         .max(candidate.regretted(state, &draft.memory).map(|(until, _)| until));
     let from = holds.into_iter().fold(after(newest, timing.settling_time(instance.group)), Timestamp::max);
-    let windows = state.settings.rotation_of(&state.groups[instance.group].spec.name).windows;
-    let from = next_start(&windows, from.max(state.now));
+    let from = next_start(&state.groups[instance.group].rotation.windows, from.max(state.now));
     draft.wake_at(from);
     (from <= state.now).then_some(candidate)
 }

@@ -12,7 +12,7 @@ use crate::plan::{NodeState, RemovalCause, Snag, counted, time};
 use crate::planner::draft::Draft;
 use crate::planner::scale_down::eligibility::{self, Candidate};
 use crate::planner::state::{ClusterState, GroupInfo, InstanceInfo, NodeInfo};
-use crate::settings::{Rotation, Sickness};
+use crate::settings::Sickness;
 
 /// A condition is not taken for a node's own fault if more than one node, and more than one in this many, have it.
 const WIDESPREAD: usize = 5;
@@ -32,13 +32,9 @@ pub fn is_asked_for(node: &Node) -> bool {
 }
 
 /// The nodes of a group that are due, the most urgent first.
-pub fn members<'a>(
-    state: &'a ClusterState<'a>,
-    group: &'a GroupInfo<'a>,
-    rules: &Rotation,
-    draft: &mut Draft,
-) -> Vec<Member<'a>> {
+pub fn members<'a>(state: &'a ClusterState<'a>, group: &'a GroupInfo<'a>, draft: &mut Draft) -> Vec<Member<'a>> {
     note_surplus(state, group, draft);
+    let rules = &group.rotation;
     let (mut members, mut spread) = (Vec::new(), vec![None; rules.sicknesses.len()]);
     for (info, instance) in working_nodes(state, group) {
         let node = state.snapshot.node(info.id);

@@ -42,7 +42,7 @@ pub struct Queues<'a>(Vec<Queue<'a>>);
 struct Queue<'a> {
     group: GroupIx,
     name: &'a str,
-    rules: settings::Rotation,
+    rules: &'a settings::Rotation,
     members: Vec<Member<'a>>,
     /// Why each of them is due.
     causes: FxHashMap<NodeId, RemovalCause>,
@@ -70,9 +70,9 @@ impl<'a> Queues<'a> {
     pub fn survey(state: &'a ClusterState<'a>, draft: &mut Draft) -> Self {
         let mut queues = Vec::new();
         for (ix, group) in state.groups.iter_enumerated() {
-            let (name, rules) = (group.spec.name.as_str(), state.settings.rotation_of(&group.spec.name));
-            let members = due::members(state, group, &rules, draft);
-            if members.is_empty() && !draft.memory.waves_of(name).any(|_| true) {
+            let (name, rules) = (group.spec.name.as_str(), &group.rotation);
+            let members = due::members(state, group, draft);
+            if members.is_empty() && draft.memory.waves_of(name).next().is_none() {
                 if group.account.inventory.is_some() && !state.is_stale() {
                     draft.memory.groups.get_mut(name).into_iter().for_each(|it| it.rotation = Default::default());
                 }

@@ -11,7 +11,7 @@ use crate::clock::after;
 use crate::memory::{Disruption, Phase, Wave};
 use crate::plan::{Fate, Keep, NodeState};
 use crate::planner::draft::Draft;
-use crate::planner::feedback::disruptions::{bought_for, deadline_of};
+use crate::planner::feedback::disruptions::{bought_for, deadline_of, has_an_order_failed};
 use crate::planner::scale_down::judge::Proposal;
 use crate::planner::scale_down::timing::next_opening;
 use crate::planner::scale_down::{Fates, marks};
@@ -83,10 +83,7 @@ fn phase_of_the_rest(
         stop(state, queue, format!("{} could not be drained in time", wave.names()), state.now, draft);
     }
 
-    let has_failed = wave.buy.iter().any(|(group, offering)| {
-        let failure = state.group_named(group).and_then(|group| draft.memory.failure_of(group.culprit(offering)));
-        failure.is_some_and(|failure| failure.at >= wave.began)
-    });
+    let has_failed = has_an_order_failed(state, wave, &draft.memory);
     // A cloud may not list what was ordered just before a restart.
     let (is_lacking, shown_by) = (new.len() < wave.buy.len(), after(wave.began, LONGEST_LAG));
     let group = draft.memory.group(queue.name);
