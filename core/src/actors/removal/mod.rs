@@ -226,19 +226,34 @@ impl Job {
 
         let mut drain = Drain::new(self, pods);
         drain.evict_workloads(surges).await?;
+        let mut volumes_detach = false;
         if !self.is_dead() {
             // Volumes detach through the CSI driver's daemon, so it goes after them.
-            self.wait_while(rules.detach_timeout, "volumes are still attached", async |node| {
-                self.has_attachments(node).await
-            })
-            .await?;
+            volumes_detach = self.wait_for_volumes().await?;
             drain.evict_daemons().await?;
         }
         let is_delayed = async |node: &wire::Node| {
             node.metadata.annotations.iter().any(|(key, _)| key.starts_with(DELAY_DELETION_PREFIX))
         };
         self.wait_while(rules.deletion_delay_timeout, "an annotation still asks for a delay", is_delayed).await?;
-        self.patiently(async || self.last_look().await).await
+        self.patiently(async || self.last_look().await).await?;
+        // That look may have waited out a pod that tolerates every taint, and that has left a volume attached.
+        if volumes_detach && self.has_attachments(0).await {
+            self.wait_for_volumes().await?;
+            self.patiently(async || self.last_look().await).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether they have detached in time.
+    async fn wait_for_volumes(&self) -> Result<bool, Abort> {
+        let has_attachments = async |node: &wire::Node| self.has_attachments(node.status.volumes_attached.len()).await;
+        self.wait_while(self.settings.drain.detach_timeout, "volumes are still attached", has_attachments).await
+    }
+
+    /// `reported` is the number in the Node's own status, if that has been read.
+    async fn has_attachments(&self, reported: usize) -> bool {
+        self.orchestrator.send(Attachments { node: self.removal.node.clone(), reported }).await.unwrap_or(false)
     }
 
     /// What cannot be undone. The claims go first: once the Node is gone, nothing would remember them.
@@ -291,26 +306,21 @@ impl Job {
         Ok(())
     }
 
-    async fn has_attachments(&self, node: &wire::Node) -> bool {
-        let question = Attachments { node: self.removal.node.clone(), reported: node.status.volumes_attached.len() };
-        self.orchestrator.send(question).await.unwrap_or(false)
-    }
-
-    /// Waits for something to end, but goes on regardless after `most`.
+    /// Waits for something to end, but for no longer than `most`. Returns whether it has.
     async fn wait_while(
         &self,
         most: Duration,
         what: &str,
         holds: impl AsyncFn(&wire::Node) -> bool,
-    ) -> Result<(), Abort> {
+    ) -> Result<bool, Abort> {
         let began = Instant::now();
         while holds(&self.patiently(async || self.node().await).await?).await {
             if began.elapsed() >= most {
                 tracing::warn!(node = self.removal.node, "{what}, but the time to wait for that is up");
-                break;
+                return Ok(false);
             }
             sleep(POLL).await;
         }
-        Ok(())
+        Ok(true)
     }
 }

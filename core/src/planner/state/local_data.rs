@@ -96,10 +96,11 @@ fn whereabouts_of(state: &ClusterState<'_>, volume: &str, claim: Option<&Key>, d
     let perhaps: Vec<_> = doubtful.chain(pods.filter_map(|pod| pod.node.clone())).collect();
     match state.situation.memory.whereabouts.get(volume) {
         Some(Whereabouts::On(earlier)) => {
-            let exists = |name: &&String| {
-                state.snapshot.node_id(name).is_some() || state.instances.iter().any(|instance| instance.name == **name)
+            // A Node that is merely missing may register again, even one whose group is out of the settings for now.
+            let has_ended = |name: &String| {
+                state.situation.memory.gone.contains_key(name) && state.snapshot.node_id(name).is_none()
             };
-            nodes.extend(earlier.iter().filter(|name| !state.is_all_listed() || exists(name)).cloned());
+            nodes.extend(earlier.iter().filter(|name| !has_ended(name)).cloned());
         }
         Some(unknown) if nodes.is_empty() && perhaps.is_empty() => return unknown.clone(),
         _ if nodes.is_empty() => return Whereabouts::UnknownBefore(state.now),

@@ -143,6 +143,17 @@ fn a_host_path_volume_keeps_each_node_on_which_it_was_used() {
 }
 
 #[test]
+fn a_use_is_remembered_while_the_node_is_deleted_and_its_group_is_out_of_the_settings() {
+    let mut world = roaming();
+    world.plan();
+    let groups = std::mem::replace(&mut world.groups, vec![group("other", 4, 1.0)]);
+    world.delete("web").delete("a").plan();
+    world.groups = groups;
+    world.register("a", |node| node);
+    assert_is!(world.plan_when_due().fate("a"), Fate::Kept(Keep::Volume { hold: VolumeHold::NoConsent, .. }));
+}
+
+#[test]
 fn a_use_counts_although_the_volume_or_the_pod_could_not_be_decoded_then() {
     for (kind, key, node) in [(Kind::Volume, Key::global("pv-files"), None), (Kind::Pod, key("web"), Some("b".into()))]
     {
