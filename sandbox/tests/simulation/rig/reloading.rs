@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use tidewater_core::{Happening, Reload, Settings};
 use tidewater_provider::Provider;
-use tidewater_sim::wire::Node;
 
 use super::link::{Link, LinkedProvider};
-use super::referee::HAND_MADE;
 use super::{PROVISION_TIME, Replica, Rig, mins, secs, sleep};
 
 /// What a reload does to the providers.
@@ -116,10 +114,8 @@ impl Rig {
     }
 
     fn with_room_for_the_fleet(&self, mut settings: Settings) -> Settings {
-        let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
-        let hand_made = self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
         let (fleet, limits) = (self.referee.fleet(), &mut settings.limits);
-        limits.max_nodes = limits.max_nodes.map(|most| most.max((fleet.len() + hand_made) as u32));
+        limits.max_nodes = limits.max_nodes.map(|most| most.max(self.referee.count_nodes(&fleet) as u32));
         limits.max_monthly_price = limits.max_monthly_price.map(|most| most.max(self.referee.price_of(&fleet)));
         settings
     }

@@ -108,6 +108,15 @@ impl Referee {
         bounds.iter().all(|(_, max)| own().count() > *max as usize)
     }
 
+    /// What counts against the limit on nodes, with these servers.
+    pub fn count_nodes(&self, servers: &[Instance]) -> usize {
+        let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
+        // A server that has neither a group nor a Node costs money, but is no node and is not expected to be one.
+        let is_node = |server: &&Instance| !self.is_retired(&server.group) || self.history().has_node(&server.name);
+        let hand_made = self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
+        servers.iter().filter(|server| is_made(server)).filter(is_node).count() + hand_made
+    }
+
     fn limit_passed(&self, mut servers: Vec<Instance>) -> Option<String> {
         servers.retain(is_made);
         let size = |group: &Group| servers.iter().filter(|server| server.group == group.name).count();
@@ -115,12 +124,7 @@ impl Referee {
         if let Some(group) = groups.iter().find(|group| self.is_above_maximum(group, &servers)) {
             return Some(format!("{} has {} servers", group.name, size(group)));
         }
-        let is_hand_made = |node: &&Node| node.metadata.labels.contains_key(HAND_MADE);
-        // A server that has neither a group nor a Node costs money, but is no node and is not expected to be one.
-        let is_node = |server: &&Instance| !self.is_retired(&server.group) || self.history().has_node(&server.name);
-        let hand_made = self.sandbox.cluster().with(|store| store.all().filter(is_hand_made).count());
-        let nodes = servers.iter().filter(is_node).count() + hand_made;
-        let limits = &self.settings().limits;
+        let (nodes, limits) = (self.count_nodes(&servers), &self.settings().limits);
         if limits.max_nodes.is_some_and(|most| nodes > most as usize) {
             return Some(format!("the cluster has {nodes} nodes"));
         }

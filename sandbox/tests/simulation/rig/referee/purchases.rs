@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use tidewater_core::Happening;
-use tidewater_core::plan::{Cleanup, CleanupCause, NoticeKind, Purchase};
+use tidewater_core::plan::{Cleanup, CleanupCause, NoticeKind, Purchase, PurchaseCause};
 use tidewater_provider::{Effect, Instance};
 use tidewater_sandbox::{Delta, Store};
 use tidewater_sim::Key;
 use tidewater_sim::wire::{Node, Pod};
 
+use super::surges::app_of;
 use super::{Referee, is_ready, locked, workloads_on};
 use crate::rig::catalogue::STARTUP_TAINT;
 use crate::rig::{is_unreadable, mins, secs, sleep};
@@ -42,8 +43,17 @@ struct Wish {
 struct Misses {
     nodes: Vec<String>,
     last_order: Timestamp,
+    last_arrival: Timestamp,
+    /// How many nodes were ordered in its name while an earlier one was still on its way.
+    overlaps: usize,
     /// The offerings whose nodes were not like their template. Only a node can show that, so each is worth one.
     surprises: BTreeSet<(String, String)>,
+}
+
+fn pending_siblings(key: &Key, store: &Store) -> usize {
+    let app = store.get(key).map(app_of);
+    let is_sibling = |pod: &&Pod| pod.metadata.name != key.name && Some(app_of(pod)) == app;
+    store.all().filter(is_sibling).filter(|pod| pod.spec.node_name.is_empty()).count()
 }
 
 impl Referee {
@@ -84,11 +94,14 @@ impl Referee {
         let with_uid = |key: &Key| {
             self.sandbox.cluster().with(|store| Some((key.clone(), store.get::<Pod>(key)?.metadata.uid.clone())))
         };
+        // A node that takes over from another is not bought for the pods that were waiting for that one.
+        let takes_over = matches!(purchase.cause, PurchaseCause::Rotation | PurchaseCause::Replacement);
+        let loads = if takes_over { &[] } else { &purchase.loads[..] };
         let wish = |number| Wish {
             at: now,
             group: purchase.group.clone(),
             offering: purchase.offering.clone(),
-            pods: purchase.loads.get(number).into_iter().flatten().filter_map(with_uid).collect(),
+            pods: loads.get(number).into_iter().flatten().filter_map(with_uid).collect(),
         };
         let wishes: Vec<_> = (0..purchase.count as usize).map(wish).collect();
         let ordered = &mut locked(&self.purchases).ordered;
@@ -137,6 +150,13 @@ impl Referee {
                 continue;
             }
             let misses = purchases.let_down.entry(uid.clone()).or_default();
+            // Plans hand the nodes on their way to the first of some equal pods, so each further order names the last.
+            if wish.at < std::mem::replace(&mut misses.last_arrival, store.now()) {
+                misses.overlaps += 1;
+                if misses.overlaps <= pending_siblings(key, store) {
+                    continue;
+                }
+            }
             let before = std::mem::replace(&mut misses.last_order, wish.at);
             // A lesson is tested again after a back-off. That those grow is for the calm to show.
             let is_excused = wish.at >= before + backoff || !self.sight().is_clear_since(before);
