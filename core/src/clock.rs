@@ -33,6 +33,11 @@ pub(crate) fn after(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
+/// `time - wait`, or the beginning of time.
+pub(crate) fn before(time: Timestamp, wait: Duration) -> Timestamp {
+    time.checked_sub(wait).unwrap_or(Timestamp::MIN)
+}
+
 /// A wait that is `first` the first time, and doubles each further time, up to a week.
 pub(crate) fn doubling(first: Duration, count: u32) -> Duration {
     first.saturating_mul(2u32.saturating_pow(count.saturating_sub(1))).min(Duration::from_hours(7 * 24))

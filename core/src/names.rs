@@ -26,6 +26,9 @@ pub const REPLACE: &str = "tidewater.dev/replace";
 /// On the status ConfigMap: `true` stops all buying and removing.
 pub const PAUSED: &str = "tidewater.dev/paused";
 
+/// The deletion cost of a pod on an unneeded node. The value tells it from a cost that somebody else has set.
+pub const LOW_DELETION_COST: &str = "-1000000007";
+
 /// The taint on a node that is being removed.
 pub const REMOVAL_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// The soft taint on an unneeded node.

@@ -51,11 +51,13 @@ pub fn may_watch(missing: &[Missing], kind: Kind) -> bool {
     })
 }
 
+pub(crate) fn may_edit_pods(missing: &[Missing]) -> bool {
+    missing.iter().all(|it| (it.permission.verb, it.permission.resource) != ("patch", Kind::Pod.plural()))
+}
+
 /// The kinds to watch, given what is missing. Deployments serve only for surges, and so only if pods can be released.
 pub fn watched_kinds(missing: &[Missing], settings: &Settings) -> Vec<Kind> {
-    let may_release =
-        missing.iter().all(|it| (it.permission.verb, it.permission.resource) != ("patch", Kind::Pod.plural()));
-    let is_of_use = |kind: &Kind| *kind != Kind::Deployment || (surges(settings) && may_release);
+    let is_of_use = |kind: &Kind| *kind != Kind::Deployment || (surges(settings) && may_edit_pods(missing));
     Kind::ALL.into_iter().filter(|kind| is_of_use(kind) && may_watch(missing, *kind)).collect()
 }
 
@@ -146,6 +148,10 @@ impl Needs {
         self.require(&["create"], Resource::all("", "pods/eviction"), "no node can be drained");
         let consequence = "a node with a local volume stays, even if the volume is marked as disposable";
         self.want(&["delete"], Resource::of(Kind::Claim), consequence);
+        if settings.scale_down.steer_scale_in {
+            let consequence = "a Deployment that scales in does not prefer its pods on unneeded nodes";
+            self.want(&["patch"], Resource::of(Kind::Pod), consequence);
+        }
     }
 
     fn election(&mut self, settings: &Settings) {

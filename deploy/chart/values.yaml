@@ -31,6 +31,9 @@ deleteClaims: false
 # Lets Tidewater patch pods and read Deployments, which `settings.drain.surge_single_replicas` needs.
 allowSurge: false
 
+# Lets Tidewater patch pods, so that a Deployment which scales in deletes its pods on unneeded nodes first.
+steerScaleIn: false
+
 serviceAccount:
   # Such as eks.amazonaws.com/role-arn.
   annotations: {}

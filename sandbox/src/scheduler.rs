@@ -33,6 +33,8 @@ pub(crate) struct Scheduler {
     queue: VecDeque<Key>,
     /// Whether something has changed that may let a rejected pod fit.
     retry: bool,
+    /// The lowest priority that any pod has had, or zero. No pod of that priority can preempt.
+    lowest_priority: i32,
 }
 
 impl Scheduler {
@@ -49,6 +51,9 @@ impl Scheduler {
         let presence = |pod: &wire::Pod| {
             (pod.spec.node_name.clone(), pod.status.nominated_node_name.clone(), pod.metadata.deletion_timestamp)
         };
+        if let (_, Some(pod)) = delta.views::<wire::Pod>() {
+            self.lowest_priority = self.lowest_priority.min(pod.spec.priority);
+        }
         match delta.views::<wire::Pod>() {
             (None, Some(new)) if new.spec.node_name.is_empty() => self.queue.push_back(new.metadata.key()),
             (Some(old), Some(new)) if presence(old) == presence(new) && !new.status.is_finished() => {}
@@ -74,7 +79,11 @@ impl Scheduler {
         let Some(pod) = self.snapshot.pod(&key).cloned() else { return true };
         let probe = self.snapshot.probe(&pod);
         let best = self.choose(&pod, &probe, scoring);
-        let nominated = if best.is_none() && pod.may_preempt() { self.preempt(&pod, &probe, store) } else { None };
+        let may_preempt = best.is_none() && pod.may_preempt() && pod.priority() > self.lowest_priority;
+        let nominated = if may_preempt { self.preempt(&pod, &probe, store) } else { None };
+        if best.is_none() && pod.unschedulable && pod.nominated_node == nominated {
+            return true;
+        }
         let now = store.now();
         store.edit(&key, |pod: &mut wire::Pod| {
             let reason = if best.is_some() { "" } else { "Unschedulable" }.into();

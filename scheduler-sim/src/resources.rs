@@ -30,6 +30,13 @@ pub struct OtherResources(
     Vec<(SmolStr, i64)>,
 );
 
+impl OtherResources {
+    /// Where a resource is, or else where it would go.
+    fn place_of(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(other, _)| other.as_str().cmp(name))
+    }
+}
+
 impl Resources {
     /// Converts as the scheduler does: cpu up to millicores, the rest up to whole units.
     pub fn from_quantities<N: AsRef<str>, Q: std::borrow::Borrow<Quantity>>(
@@ -54,7 +61,7 @@ impl Resources {
             "memory" => self.memory,
             EPHEMERAL => self.ephemeral,
             "pods" => self.pods,
-            _ => self.other.0.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount),
+            _ => self.other.place_of(name).map_or(0, |at| self.other.0[at].1),
         }
     }
 
@@ -65,7 +72,7 @@ impl Resources {
             "memory" => self.memory = amount,
             EPHEMERAL => self.ephemeral = amount,
             "pods" => self.pods = amount,
-            _ => match (self.other.0.binary_search_by(|(other, _)| other.as_str().cmp(name)), amount) {
+            _ => match (self.other.place_of(name), amount) {
                 (Ok(at), 0) => drop(self.other.0.remove(at)),
                 (Ok(at), _) => self.other.0[at].1 = amount,
                 (Err(_), 0) => {}

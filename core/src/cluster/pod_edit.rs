@@ -1,7 +1,10 @@
 //! The changes that we make to pods.
 
 use serde_json::{Value, json};
+use tidewater_sim::wire::DELETION_COST;
 use tidewater_sim::{Origin, Owner};
+
+use crate::names::LOW_DELETION_COST;
 
 /// A change to a pod's metadata. Each is one write, and safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,14 +14,21 @@ pub enum PodEdit {
     Release(Origin),
     /// Undoes that, and names the ReplicaSet as the owner again. If that is gone, the garbage collector takes the pod.
     PutBack(Origin),
+    /// Sets [`DELETION_COST`] to [`LOW_DELETION_COST`], so that its ReplicaSet deletes it before its other pods.
+    ScaleInFirst,
+    /// Takes that annotation off.
+    ScaleInAsUsual,
 }
 
 impl PodEdit {
     /// The strategic merge patch. A UID cannot change, so the patch fails on a later pod of the same name.
     pub(super) fn patch(&self, uid: &str) -> Value {
+        let cost = |cost: Option<&str>| json!({"metadata": {"uid": uid, "annotations": {DELETION_COST: cost}}});
         let (hash, annotation) = match self {
             Self::Release(origin) => (None, Some(origin.annotation_for(uid))),
             Self::PutBack(origin) => (Some(&origin.hash), None),
+            Self::ScaleInFirst => return cost(Some(LOW_DELETION_COST)),
+            Self::ScaleInAsUsual => return cost(None),
         };
         json!({"metadata": {"uid": uid, "labels": {Origin::LABEL: hash}, "annotations": {Origin::ANNOTATION: annotation}}})
     }

@@ -35,7 +35,8 @@ struct Stored<T> {
 impl Memory {
     /// The text to store. It leaves out what is cheap to lose and changes often.
     pub fn to_stored(&self) -> String {
-        let mut state = Self { sweep: Sweep::default(), overlooked: BTreeMap::new(), ..self.clone() };
+        let mut state = Self { sweep: Sweep::default(), overlooked: BTreeMap::new(), peaks: None, ..self.clone() };
+        state.rollouts.clear();
         // A restart undoes a drain, so only a replacement has anything to go on with.
         state.disruptions.retain(|disruption| disruption.reason.is_replacement());
         let mut room = MOST_STORED_KEYS;

@@ -4,6 +4,8 @@ mod disruptions;
 mod failures;
 mod format;
 mod lessons;
+mod lifetimes;
+mod peaks;
 mod punctuality;
 mod rotation;
 
@@ -17,6 +19,8 @@ pub(crate) use self::disruptions::{Disruption, GivenUp, Phase, Regret};
 pub(crate) use self::failures::{Culprit, Failure};
 pub use self::format::UnreadableState;
 pub(crate) use self::lessons::{Lesson, Misses, Quantities, Refutation, Retest};
+pub(crate) use self::lifetimes::Lifetimes;
+pub(crate) use self::peaks::Peaks;
 pub(crate) use self::punctuality::Punctuality;
 pub(crate) use self::rotation::{RotationMemory, Wave};
 
@@ -64,6 +68,14 @@ pub struct Memory {
     pub(crate) admitted: BTreeMap<Key, Quantities>,
     /// The pods that fit a working node and stay pending, each with since when, and when it is next retried.
     pub(crate) overlooked: BTreeMap<Key, (Timestamp, Timestamp)>,
+    /// The Deployments that are rolling and have pending pods, each with since when it has stood still, if it does.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rollouts: BTreeMap<Key, Option<Timestamp>>,
+    #[serde(skip_serializing_if = "Lifetimes::is_empty")]
+    pub(crate) lifetimes: Lifetimes,
+    /// Of the CPU and the memory that the workloads on the groups' nodes ask for, while consolidation is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) peaks: Option<[Peaks; 2]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

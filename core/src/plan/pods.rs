@@ -75,6 +75,11 @@ pub enum Outcome {
         /// Until when.
         until: Timestamp,
     },
+    /// Its Deployment is rolling, and ends old pods whose room it can take.
+    RollingOut {
+        /// When it buys a node after all.
+        until: Timestamp,
+    },
     /// Its priority is below the cutoff.
     Expendable,
     /// Its scheduler is not among the allowed ones.

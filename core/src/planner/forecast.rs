@@ -16,7 +16,7 @@ use super::offers::{OfferIx, Offers};
 use super::scale_down::volumes;
 use super::scale_up::Market;
 use super::state::taints::{CORDON, Meaning};
-use super::state::usage::{ends_slowly, ends_soon, is_expendable, is_workload};
+use super::state::usage::{ends_slowly, ends_soon, is_expendable, is_replaced_late, is_workload};
 use super::state::{ClusterState, GroupIx, InstanceInfo, NodeInfo};
 use crate::Memory;
 use crate::names::{CORDONED, REMOVAL_TAINT};
@@ -72,6 +72,8 @@ pub struct Forecast {
     pub expected: Vec<Arc<Pod>>,
     /// Those of them that drains have yet to evict, each with the node on which room is kept for it.
     pub displaced: Placements,
+    /// The terminating pods whose room is free sooner than a server could boot. They are off their nodes.
+    pub ending: Placements,
     /// A node that pods are placed on only if they fit no other, because its removal is being judged again.
     pub last_resort: Option<NodeId>,
 }
@@ -112,8 +114,8 @@ impl Forecast {
     }
 
     fn take_out(&mut self, state: &ClusterState<'_>, node: &NodeInfo) {
-        // Other controllers replace a pod as soon as it is terminating or released, so its replacement is already known.
-        let is_unreplaced = |pod: &Pod| pod.deleted.is_none() || pod.owner().is_some_and(|it| it.kind == "StatefulSet");
+        // The replacement of a pod that is terminating or released is mostly known already.
+        let is_unreplaced = |pod: &Pod| pod.deleted.is_none() || is_replaced_late(pod);
         let moves = |pod: &&Arc<Pod>| {
             is_workload(pod) && !is_expendable(pod, state.settings) && is_unreplaced(pod) && pod.origin().is_none()
         };
@@ -144,10 +146,11 @@ impl Forecast {
         } else if instance.is_some() && has_removal_marks(node) {
             self.snapshot.replace_node(id, Arc::new(without_removal_marks(node)));
         }
-        if memory.given_up.get(node.name.as_str()).is_some_and(|it| !it.too_tight) {
-            // The room of the pods that an abandoned drain has evicted is back sooner than a new node would be.
-            let ending = state.snapshot.pods_on(id).filter(|pod| ends_soon(pod, state.now));
-            ending.for_each(|pod| self.snapshot.unplace(pod, id));
+        if arrival != Arrival::Closed && state.snapshot.requested(id).terminating > 0 {
+            for pod in state.snapshot.pods_on(id).filter(|pod| ends_soon(pod, state.now) && !is_replaced_late(pod)) {
+                self.snapshot.unplace(pod, id);
+                self.ending.push((pod.clone(), id));
+            }
         }
         let awaited =
             node.ready && state.snapshot.nominated_to(&node.name).any(|pod| !is_expendable(pod, state.settings));
@@ -193,11 +196,12 @@ impl Forecast {
         self.displaced.retain(|(pod, _)| real(pod).is_some_and(|real| !ends_slowly(real, market.state.now)));
     }
 
-    /// The same forecast if nothing more were to arrive: no coming node, and nothing that a young node still lacks.
-    /// A removal may rely on no more than this.
+    /// The same forecast if nothing more were to arrive: no coming node, nothing that a young node still lacks, and
+    /// no room that is yet to be freed. A removal may rely on no more than this.
     pub fn without_arrivals(&self, state: &ClusterState<'_>) -> Self {
         let mut present = self.clone();
         present.nodes.retain(|node| !node.is_to_come());
+        std::mem::take(&mut present.ending).iter().for_each(|(pod, node)| present.snapshot.place(pod, *node));
         for node in present.nodes.iter().filter(|node| node.arrival == Arrival::Recent) {
             present.snapshot.replace_node(node.id, Arc::new(without_removal_marks(state.snapshot.node(node.id))));
         }

@@ -12,7 +12,7 @@ use tidewater_provider::{Group, Headroom, Launching};
 use super::draft::Draft;
 use super::needs::keeps_headroom;
 use super::state::{ClusterState, GroupInfo};
-use crate::clock::{after, between};
+use crate::clock::{after, before, between};
 use crate::memory::Punctuality;
 use crate::plan::{NodeState, NoticeKind, ScheduledChange};
 use crate::settings::Scheduled;
@@ -170,10 +170,6 @@ fn edges(schedule: &[Scheduled], now: Timestamp) -> impl Iterator<Item = Timesta
         Some(after(*time, waits.min()?)).filter(|next| next > time)
     };
     std::iter::successors(next(&now), next).take_while(move |time| *time <= after(now, FORESIGHT))
-}
-
-fn before(time: Timestamp, wait: Duration) -> Timestamp {
-    time.checked_sub(wait).unwrap_or(Timestamp::MIN)
 }
 
 /// Times the boots, asks for a plan at each step of each change, and tells of settings that have no effect.

@@ -16,7 +16,7 @@ use tidewater_sim::{Key, Node, NodeId, Origin, Pod, Snapshot};
 
 use super::scale_down::evictions::Rules;
 use super::scale_down::volumes;
-use super::state::usage::is_expendable;
+use super::state::usage::{is_expendable, replica_set_of};
 use super::state::{ClusterState, NodeInfo};
 use crate::names::{HOSTNAME, REMOVAL_TAINT};
 use crate::plan::{Keep, NoSurge, NodeState};
@@ -84,11 +84,6 @@ pub fn departure(state: &ClusterState<'_>, node: &NodeInfo, rules: &Rules<'_>, p
         min_ready: seconds(spec.min_ready_seconds),
         deadline: spec.progress_deadline_seconds.map_or(USUAL_DEADLINE, seconds).min(LONGEST_DEADLINE),
     }))
-}
-
-fn replica_set_of<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Option<&'a Controller> {
-    let owner = pod.owner().filter(|owner| owner.kind == Kind::ReplicaSet.name())?;
-    snapshot.controller(Kind::ReplicaSet, &pod.owner_key()?).filter(|set| set.metadata.uid == owner.uid)
 }
 
 fn owners_of<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Option<(&'a Controller, &'a Deployment)> {

@@ -312,7 +312,7 @@ fn outcome_name(outcome: &Outcome) -> &'static str {
         Outcome::Fits { .. } | Outcome::Nominated { .. } => "fits",
         Outcome::Unserved => "unserved",
         Outcome::Blocked { .. } => "blocked",
-        Outcome::Delayed { .. } | Outcome::Halted { .. } => "waiting",
+        Outcome::Delayed { .. } | Outcome::RollingOut { .. } | Outcome::Halted { .. } => "waiting",
         Outcome::Expendable | Outcome::SchedulerNotAllowed | Outcome::Daemon => "ignored",
     }
 }

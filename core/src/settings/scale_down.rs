@@ -61,6 +61,8 @@ pub struct ScaleDown {
     pub max_parallel_drains: u32,
     /// Taint unneeded nodes so that the scheduler prefers others.
     pub soft_taints: bool,
+    /// Give the pods on unneeded nodes a low deletion cost, if pods may be patched.
+    pub steer_scale_in: bool,
 }
 
 impl Default for ScaleDown {
@@ -88,6 +90,7 @@ impl Default for ScaleDown {
             max_parallel_removals: 10,
             max_parallel_drains: 1,
             soft_taints: true,
+            steer_scale_in: true,
         }
     }
 }

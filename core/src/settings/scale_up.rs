@@ -43,6 +43,13 @@ pub struct ScaleUp {
     pub balancing: Balancing,
 }
 
+impl ScaleUp {
+    /// Whether a scheduler's pods count before it has rejected them.
+    pub(crate) fn bypasses(&self, scheduler: &str) -> bool {
+        self.bypassed_schedulers.iter().any(|name| name == scheduler)
+    }
+}
+
 impl Default for ScaleUp {
     fn default() -> Self {
         Self {

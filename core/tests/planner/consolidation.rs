@@ -109,13 +109,60 @@ fn a_move_must_save_enough() {
 }
 
 #[test]
-fn a_move_must_repay_the_paid_time_within_a_day() {
+fn a_move_must_repay_the_paid_time_and_its_evictions_within_a_day() {
     let mut world = overpriced();
     world.groups[0].billing_period = Some(Duration::from_hours(30));
     assert!(begins(&mut world.clone()), "6 hours at 2 are repaid in 12");
     world.groups[0].billing_period = Some(Duration::from_hours(40));
     assert!(!begins(&mut world), "16 are not");
-    assert!(begins(world.wait(4 * 60)));
+    assert!(begins(world.wait(5 * 60)));
+
+    let with_pods = |count| {
+        let world = consolidating([group("dear", 4, 1.2), group("cheap", 4, 1.0)]).nodes("dear", &["a"]);
+        world.with(replicas("web", count, 3000 / count as i64).map(|pod| pod.started_on("a")))
+    };
+    assert!(begins(&mut with_pods(30)) && !begins(&mut with_pods(50)));
+}
+
+/// Like `overpriced`, but the move loses an hour of paid time and two hours repay it.
+fn overpriced_by_the_hour() -> World {
+    let mut world = overpriced();
+    world.groups[0].billing_period = Some(Duration::from_hours(1));
+    world
+}
+
+#[test]
+fn a_job_is_moved_only_once_it_has_run_for_longer_than_the_move_takes_to_pay() {
+    let job = object("Job", "sum");
+    let since = |minutes| {
+        let mut world = overpriced_by_the_hour().with([job.clone()]);
+        begins(world.edit("web", |pod| pod.owned_by("batch/v1", "Job", "sum").created(minutes)))
+    };
+    assert!(!since(-60) && since(-3 * 60));
+}
+
+#[test]
+fn a_node_is_not_replaced_at_an_age_at_which_others_were_about_to_go() {
+    let mut world = overpriced_by_the_hour();
+    assert!(begins(&mut world.clone()));
+    world.situation.memory = serde_json::from_value(json!({"lifetimes": [25 * 3600]})).unwrap();
+    assert!(!begins(&mut world));
+    assert!(begins(world.wait(60)), "it has outlasted them");
+}
+
+#[test]
+fn room_is_not_given_up_while_pods_keep_needing_it() {
+    let after_a_peak = |smaller: i64| {
+        let groups = [group("dear", 8, 2.0).billed_hourly(), group("cheap", smaller, 1.0)];
+        let pods = [running("web", 3000, "a"), running("peak", 4500, "a").created(0)];
+        let mut world = consolidating(groups).nodes("dear", &["a"]).with(pods);
+        assert!(!begins(&mut world));
+        world.delete("peak");
+        world
+    };
+    let mut world = after_a_peak(4);
+    assert!(!begins(&mut world) && !begins(world.wait(60)) && begins(world.wait(5 * 60)));
+    assert!(begins(&mut after_a_peak(8)), "as much room for less is always a gain");
 }
 
 #[test]

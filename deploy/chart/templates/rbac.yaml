@@ -44,6 +44,8 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list, watch]
+  {{- end }}
+  {{- if or .Values.allowSurge .Values.steerScaleIn }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -226,6 +226,10 @@ fn apply(edit: &PodEdit, pod: &mut wire::Meta) {
         pod.labels.insert(Origin::LABEL, origin.hash.clone());
         pod.annotations.remove(Origin::ANNOTATION);
         pod.owner_references = vec![wire::OwnerReference { api_version, kind, name, uid, controller: true }];
+    } else if *edit == PodEdit::ScaleInFirst {
+        pod.annotations.insert(wire::DELETION_COST, tidewater_core::names::LOW_DELETION_COST);
+    } else if *edit == PodEdit::ScaleInAsUsual {
+        pod.annotations.remove(wire::DELETION_COST);
     }
 }
 

@@ -3,13 +3,14 @@
 mod adoption;
 mod objects;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use smol_str::{SmolStr, format_smolstr};
 use tidewater_sim::Key;
-use tidewater_sim::wire::{Claim, Kind, Node, Pod};
+use tidewater_sim::wire::{Claim, DELETION_COST, Kind, Node, Pod};
 
 use crate::agenda::{Agenda, Step};
 use crate::api_server::{Delta, Store};
@@ -130,6 +131,9 @@ impl Set {
             self.release_and_adopt(places, store);
         }
         let wanted = self.workload.replicas as usize;
+        if self.workload.style == Style::Deployment && wanted < self.slots.len() {
+            self.sort_by_deletion_cost(places, store);
+        }
         for surplus in self.slots.drain(wanted.min(self.slots.len())..).filter_map(|slot| slot.pod) {
             places.remove(&surplus);
             store.delete_pod(&surplus, None);
@@ -141,6 +145,13 @@ impl Set {
         }
         let healthy = self.pods().filter_map(|key| store.get(key)).filter(|pod| is_healthy(pod)).count();
         objects::report_budget(&self.workload, self.pods().count(), healthy, store);
+    }
+
+    /// Puts the pods last that a ReplicaSet would delete first for their cost.
+    fn sort_by_deletion_cost(&mut self, places: &mut BTreeMap<Key, usize>, store: &Store) {
+        let cost = |key: &Key| store.get::<Pod>(key)?.metadata.annotation(DELETION_COST)?.parse::<i32>().ok();
+        self.slots.sort_by_cached_key(|slot| Reverse(slot.pod.as_ref().and_then(cost).unwrap_or(0)));
+        places.extend(self.slots.iter().enumerate().filter_map(|(place, slot)| Some((slot.pod.clone()?, place))));
     }
 
     fn pods(&self) -> impl Iterator<Item = &Key> {

@@ -30,12 +30,13 @@ fn replicas(workload: &Workload) -> i32 {
 }
 
 pub(super) fn publish(workload: &Workload, store: &mut Store) {
+    let parallelism = matches!(workload.style, Style::Job(_)).then(|| replicas(workload));
     let controller = |replicas, volume_claim_templates| {
         let selector = Some(ControllerSelector::Selector(workload.selector()));
         let template = Some(Box::new(TemplateHead { metadata: workload.template.metadata.clone() }));
         Box::new(Controller {
             metadata: meta(workload),
-            spec: ControllerSpec { replicas, selector, volume_claim_templates, template },
+            spec: ControllerSpec { replicas, parallelism, selector, volume_claim_templates, template },
         })
     };
     let wanted = Some(replicas(workload));

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::daemons::Daemon;
 use crate::model::selector::Selector;
 use crate::wire::{self, Kind, Object};
-use crate::{Key, Node, Pod, Snapshot};
+use crate::{Key, Labels, Node, Pod, Snapshot};
 
 /// How many unused index entries and cached probes a small cluster may gather before they are dropped.
 const UNUSED_ALLOWANCE: usize = 1024;
@@ -190,6 +190,9 @@ impl Snapshot {
         // The selector only serves to spread new pods, and most ReplicaSets are old revisions that make none.
         if kind == Kind::Job || controller.spec.replicas == Some(0) {
             controller.spec.selector = None;
+        }
+        if controller.spec.replicas == Some(0) {
+            controller.metadata.annotations = Labels::default();
         }
         self.controllers.set((kind, key), Some(Arc::new(controller)))
     }

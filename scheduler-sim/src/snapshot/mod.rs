@@ -194,6 +194,17 @@ impl Snapshot {
         self.controllers.get(&(kind, key.clone())).map(Arc::as_ref)
     }
 
+    /// The controller that manages a pod, if it is of one of those kinds.
+    pub fn controller_of(&self, pod: &Pod) -> Option<&wire::Controller> {
+        let owner = pod.owner()?;
+        self.controller(Kind::from_name(&owner.kind)?, &pod.owner_key()?).filter(|it| it.metadata.uid == owner.uid)
+    }
+
+    /// All controllers of one of those kinds.
+    pub fn controllers(&self, kind: Kind) -> impl Iterator<Item = &wire::Controller> {
+        self.controllers.iter().filter(move |((of, _), _)| *of == kind).map(|(_, controller)| &**controller)
+    }
+
     /// A Deployment.
     pub fn deployment(&self, key: &Key) -> Option<&wire::Deployment> {
         self.deployments.get(key).map(Arc::as_ref)

@@ -73,6 +73,8 @@ views! {
     struct ControllerSpec {
         /// The pods that it wants. A Job has no such field.
         replicas: Option<i32>,
+        /// The pods that a Job runs at once.
+        parallelism: Option<i32>,
         /// Its pods, which the scheduler spreads unless they have constraints of their own.
         selector: Option<ControllerSelector>,
         /// A StatefulSet's claims for each pod.

@@ -10,6 +10,13 @@ use tidewater_base::Quantity;
 use super::{field, is_default};
 use crate::{Key, Labels};
 
+/// On a pod: a ReplicaSet that scales in deletes the pods with the lowest value first.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// On a ReplicaSet: how many pods its Deployment wants in all.
+pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+/// On a ReplicaSet: a number that is highest for the one that its Deployment rolls out.
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+
 /// Quantities by resource name.
 pub type Quantities = BTreeMap<SmolStr, Quantity>;
 
@@ -86,7 +93,9 @@ pub fn is_used_annotation(key: &str) -> bool {
         "storageclass.beta.kubernetes.io/is-default-class",
         "storage.alpha.kubernetes.io/migrated-plugins",
     ];
-    key.contains("cluster-autoscaler") || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    key.contains("cluster-autoscaler")
+        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        || [DELETION_COST, DESIRED_REPLICAS, REVISION].contains(&key)
 }
 
 fn used_annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {

@@ -1,11 +1,12 @@
-//! Flexible pools, consolidation, paid hours, placement groups past ten, and headroom.
+//! Flexible pools, consolidation, paid hours, rollouts, scale-in, placement groups past ten, and headroom.
 
 use std::time::Duration;
 
 use serde_json::json;
+use tidewater_tests::rbac::Grant;
 use tidewater_tests::{Pod, Pool, Step, Storage};
 
-use crate::support::{is_open, scene, workers};
+use crate::support::{await_plan, is_open, scene, thin_and_busy, workers};
 
 #[test]
 fn a_pool_falls_back_to_the_cheapest_offering_that_suits_the_volume() {
@@ -49,6 +50,46 @@ fn a_dear_server_is_replaced_once_and_only_when_its_replacement_is_ready() {
     scene.resume(Step::Boot);
     scene.until("the pod has moved", || scene.has_sizes(&[("cheap", 1)]) && scene.all_running());
     scene.stays("that was the only move", || scene.bought() == 1 && scene.evicted().len() == 1);
+}
+
+#[test]
+fn a_rolling_update_on_a_full_pool_buys_only_if_it_cannot_go_on() {
+    for (unavailable, bought) in [(1, 0), (0, 1)] {
+        let Some(scene) = scene([workers()]) else { return };
+        ["a", "b", "c"].into_iter().for_each(|name| drop(scene.server("workers", name)));
+        scene.deploy(Pod::big("web"), 3);
+        scene.await_running();
+        scene.delay(Step::EndPod, Duration::from_secs(1));
+        let autoscaler = scene.autoscale(&["--scale-down-enabled=false"]);
+        await_plan(&scene, &autoscaler);
+
+        let names = || scene.pods("web").into_iter().map(|pod| pod.name).collect::<Vec<_>>();
+        let (old, template) = (names(), json!({"metadata": {"annotations": {"edition": "2"}}}));
+        let strategy = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": unavailable}});
+        let patch = json!({"spec": {"template": template, "strategy": strategy}});
+        scene.api().patch("/apis/apps/v1/namespaces/default/deployments/web", &patch);
+        scene.until("the rollout ends", || names().iter().all(|name| !old.contains(name)) && scene.running("web") == 3);
+        assert_eq!(scene.bought(), bought);
+    }
+}
+
+#[test]
+fn a_deployment_scales_in_on_the_unneeded_node() {
+    let Some(scene) = thin_and_busy(Pod::small("web")) else { return };
+    // Left to itself, the ReplicaSet would delete one of the two pods that share a node.
+    scene.patch_node("thin", &json!({"spec": {"unschedulable": true}}));
+    scene.scale("web", 3);
+    scene.await_running();
+    scene.patch_node("thin", &json!({"spec": {"unschedulable": false}}));
+    scene.grant(&[Grant::new("", &["pods"], &["patch"])]);
+    scene.autoscale(&["--scale-down-unneeded-time=1h"]);
+    scene.until("a pod has a deletion cost", || {
+        let pods = scene.api().list("/api/v1/namespaces/default/pods?labelSelector=app=web");
+        pods.iter().any(|pod| pod["metadata"]["annotations"]["controller.kubernetes.io/pod-deletion-cost"].is_string())
+    });
+    scene.scale("web", 2);
+    scene.until("the thin node is empty", || scene.pods("web").iter().all(|pod| pod.node.as_deref() == Some("busy")));
+    assert_eq!(scene.evicted(), [""; 0]);
 }
 
 #[test]

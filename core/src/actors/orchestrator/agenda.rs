@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::urgency::Urgency;
+use crate::Settings;
 use crate::actors::tasks::instant_in;
 use crate::settings::ScaleUp;
 
@@ -13,7 +15,10 @@ const ROUTINE_DELAY: Duration = Duration::from_secs(1);
 const ROUTINE_SHARE: u32 = 50;
 const LONGEST_ROUTINE_DELAY: Duration = Duration::from_secs(10);
 
-/// One pod is served at once. In a burst, which packs far better whole, the wait for more grows by steps.
+/// A change in the background delays a removal by at most one part in this many of the unneeded time.
+const BACKGROUND_SHARE: u32 = 10;
+
+/// A burst packs far better whole, so the wait for more pods grows by steps.
 const PODS_A_STEP: u32 = 3;
 const MOST_STEPS: u32 = 5;
 
@@ -45,11 +50,26 @@ impl Agenda {
     }
 
     pub fn routine(&mut self) {
-        let delay = self.effort.saturating_mul(ROUTINE_SHARE).clamp(ROUTINE_DELAY, LONGEST_ROUTINE_DELAY);
-        self.routine.get_or_insert_with(|| instant_in(delay));
+        self.routine_after(Duration::ZERO);
     }
 
-    pub fn pending_pod(&mut self, rules: &ScaleUp) {
+    pub fn change(&mut self, urgency: Urgency, settings: &Settings) {
+        match urgency {
+            Urgency::Alone if self.batch.is_none() => self.within(Duration::ZERO),
+            Urgency::Alone | Urgency::Pending => self.pending_pod(&settings.scale_up),
+            Urgency::Routine => self.routine(),
+            Urgency::Background => {
+                self.routine_after(settings.scale_down.unneeded_time.unwrap_or(Duration::MAX) / BACKGROUND_SHARE)
+            }
+        }
+    }
+
+    fn routine_after(&mut self, least: Duration) {
+        let delay = self.effort.saturating_mul(ROUTINE_SHARE).max(least).clamp(ROUTINE_DELAY, LONGEST_ROUTINE_DELAY);
+        self.routine = self.routine.into_iter().chain([instant_in(delay)]).min();
+    }
+
+    fn pending_pod(&mut self, rules: &ScaleUp) {
         let (pods, limit) = self.batch.map_or_else(|| (1, instant_in(rules.batch_limit)), |it| (it.pods + 1, it.limit));
         let patience = 1 + (pods / PODS_A_STEP).min(MOST_STEPS);
         self.batch = Some(Batch { pods, idle: instant_in(rules.batch_idle.saturating_mul(patience)), limit });

@@ -42,6 +42,7 @@ impl Orchestrator {
         }
         let earlier = self.shared.plans.borrow().clone();
         self.announce(&plan, earlier.as_deref());
+        self.gauge.planned(&plan);
         self.memory = memory;
         let mut next_due = plan.next_due;
         if !is_dry {
@@ -84,6 +85,7 @@ impl Orchestrator {
             );
         }
         self.put_back_released_pods();
+        self.steer_scale_in(plan);
         self.unseen_marks.retain(|_, (_, again)| Instant::now() < *again);
         plan.marks.iter().for_each(|mark| self.mark(mark, context));
         plan.removals.iter().for_each(|removal| self.remove(removal, context));

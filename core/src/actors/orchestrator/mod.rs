@@ -10,6 +10,8 @@ mod outcomes;
 mod questions;
 mod released;
 mod reloads;
+mod steering;
+mod urgency;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +33,8 @@ use tokio::time::Instant;
 use self::agenda::Agenda;
 pub use self::outcomes::Outcome;
 pub use self::questions::{Attachments, LookAgain, PodsOn, Successors, WindDown};
+use self::steering::Steering;
+use self::urgency::Gauge;
 use self::view::{News, View};
 use super::planning::Planning;
 use super::provider::Link;
@@ -78,7 +82,9 @@ pub struct Orchestrator {
     unseen_marks: BTreeMap<String, (MarkChange, Instant)>,
     node_edits: Arc<Semaphore>,
     put_back: released::PutBack,
+    steering: Steering,
 
+    gauge: Gauge,
     agenda: Agenda,
     alarm: Option<(Instant, SpawnHandle)>,
     /// Since when a plan is being made, and the outcomes that have arrived meanwhile.
@@ -148,6 +154,8 @@ impl Orchestrator {
                 unseen_marks: BTreeMap::new(),
                 node_edits: Arc::new(Semaphore::new(NODE_EDITS_AT_ONCE)),
                 put_back: BTreeMap::new(),
+                steering: Steering::default(),
+                gauge: Gauge::default(),
                 agenda: Agenda::default(),
                 alarm: None,
                 in_planning: None,
@@ -228,6 +236,7 @@ impl Orchestrator {
     fn begin_plan(&mut self, context: &mut Context<Self>) {
         self.follow_reload(context);
         self.agenda.clear();
+        self.gauge.planning(&self.view.snapshot);
         if !self.is_ready_to_plan() || self.wound_down.is_some() {
             return;
         }
@@ -356,7 +365,16 @@ impl StreamHandler<Input> for Orchestrator {
             Input::Watched(kind, change) => match self.view.take(kind, change) {
                 News::None => return,
                 News::Routine => self.agenda.routine(),
-                News::Pending => self.agenda.pending_pod(&self.shared.settings().scale_up),
+                News::Pod([old, new]) => {
+                    new.iter().for_each(|pod| self.steering.note(pod));
+                    let (pods, settings) = ([old.as_deref(), new.as_deref()], self.shared.settings());
+                    self.agenda
+                        .change(self.gauge.pod_changed(pods, &self.view.snapshot, &settings.scale_up), &settings);
+                }
+                News::Controller(key) => {
+                    self.agenda.change(self.gauge.controller_changed(key), &self.shared.settings())
+                }
+                News::Budget => self.agenda.change(self.gauge.ordinary(), &self.shared.settings()),
                 News::Trust => self.agenda.within(AT_ONCE),
                 News::Node { name, provider_id, was_ready } => {
                     self.compare_with_clouds(&name, &provider_id, was_ready);

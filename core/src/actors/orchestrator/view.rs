@@ -22,8 +22,11 @@ pub enum News {
     None,
     /// Something that can wait a moment.
     Routine,
-    /// A pod has been found unschedulable.
-    Pending,
+    /// A pod as it was and as it is, where there is one.
+    Pod([Option<Arc<Pod>>; 2]),
+    /// A ReplicaSet, StatefulSet, Job or ReplicationController.
+    Controller(Key),
+    Budget,
     /// The view has become stale, or current.
     Trust,
     /// A Node has come, gone or stopped working, which its cloud may have more to say about.
@@ -190,19 +193,21 @@ impl View {
             let node = snapshot.node(snapshot.node_id(&key.name).filter(|_| kind == Kind::Node)?);
             Some((node.provider_id.to_string(), node.ready))
         };
-        let before = node(&self.snapshot);
+        let pod = |snapshot: &Snapshot| (kind == Kind::Pod).then(|| snapshot.pod(key).cloned()).flatten();
+        let (before, old_pod) = (node(&self.snapshot), pod(&self.snapshot));
         if !edit(&mut self.snapshot) {
             return News::None;
         }
-        if let Some(pod) = (kind == Kind::Pod).then(|| self.snapshot.pod(key)).flatten() {
-            self.claims_used.extend(claims_used_by(pod));
-            if pod.unschedulable && pod.node_name.is_none() {
-                return News::Pending;
+        let new_pod = pod(&self.snapshot);
+        self.claims_used.extend(new_pod.iter().flat_map(|pod| claims_used_by(pod)));
+        match (kind, node(&self.snapshot)) {
+            (Kind::Pod, _) => News::Pod([old_pod, new_pod]),
+            (Kind::ReplicaSet | Kind::StatefulSet | Kind::Job | Kind::ReplicationController, _) => {
+                News::Controller(key.clone())
             }
-        }
-        match (before, node(&self.snapshot)) {
-            (before, after) if before == after => News::Routine,
-            (before, after) => News::Node {
+            (Kind::Budget, _) => News::Budget,
+            (_, after) if before == after => News::Routine,
+            (_, after) => News::Node {
                 was_ready: before.as_ref().is_some_and(|(_, ready)| *ready),
                 name: key.name.to_string(),
                 provider_id: after.or(before).map(|(id, _)| id).unwrap_or_default(),

@@ -14,6 +14,9 @@ impl Display for Outcome {
             Self::Unserved => f.write_str("no group can serve it"),
             Self::Blocked { rejection } => write!(f, "no new node can help: {rejection}"),
             Self::Delayed { until } => write!(f, "buys nothing before {}", time(until)),
+            Self::RollingOut { until } => {
+                write!(f, "waits for the room that its rollout frees, and buys nothing before {}", time(until))
+            }
             Self::Expendable => f.write_str("buys nothing: its priority is below the expendable cutoff"),
             Self::SchedulerNotAllowed => f.write_str("buys nothing: its scheduler is not among the allowed ones"),
             Self::Nominated { node } => write!(f, "is about to take the place of other pods on {node}"),

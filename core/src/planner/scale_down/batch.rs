@@ -1,15 +1,17 @@
 //! The removals that begin with this plan: those that are due, have their turn, and pass the judge together.
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tidewater_sim::Key;
 use tidewater_sim::placement::Placements;
 
-use super::Fates;
+use super::eligibility::Candidate;
 use super::evictions::budget_drawn_on;
 use super::judge::{Judge, Proposal};
-use super::timing::{Timing, window_opens};
+use super::timing::{Due, Timing, window_opens};
+use super::{Fates, queue};
 use crate::Memory;
-use crate::clock::after;
+use crate::clock::{after, between};
 use crate::memory::GivenUp;
 use crate::plan::{Fate, Keep, Move, NodeState, PodRef, Removal, RemovalCause, Wait};
 use crate::planner::draft::{Draft, SOON};
@@ -35,18 +37,13 @@ struct Batch<'a> {
 
 /// Begins the removals that are due and have their turn, and says when the others are.
 pub fn begin<'a>(judge: &'a Judge<'a>, proposals: &'a [Proposal<'a>], fates: &mut Fates, draft: &mut Draft) {
-    let (state, timing) = (judge.market.state, Timing::new(judge.market.state));
+    let state = judge.market.state;
     let (running, promised) = (state.active_removals().collect(), promised_to_drains(state));
     let mut batch =
         Batch { judge, state, admitted: Vec::new(), placed: Placements::new(), running, promised, refusals: 0 };
-    for proposal in proposals {
-        let candidate = proposal.remove[0];
-        let name = candidate.instance.name;
-        let since = draft.memory.unneeded.get(name).copied().unwrap_or(state.now);
-        let (due, wait) = match proposal.reason.is_replacement() {
-            true => (window_opens(state, candidate.instance.group), Wait::Window),
-            false => timing.due(candidate, since),
-        };
+    for (proposal, due) in in_order(state, proposals, &draft.memory) {
+        let (candidate, (due, wait)) = (proposal.remove[0], due.time(state.now));
+        let (name, since) = (candidate.instance.name, unneeded_since(state, candidate, &draft.memory));
         draft.wake_at(due);
         let wait = Some(wait).filter(|_| state.now < due).or_else(|| batch.wait_of(proposal, &draft.memory));
         // A node that was refused before is judged even if it must wait, so that nobody is told that it will go.
@@ -68,6 +65,28 @@ pub fn begin<'a>(judge: &'a Judge<'a>, proposals: &'a [Proposal<'a>], fates: &mu
         fates.insert(candidate.id(), fate);
     }
     batch.carry_out(draft);
+}
+
+fn unneeded_since(state: &ClusterState<'_>, candidate: &Candidate<'_>, memory: &Memory) -> Timestamp {
+    memory.unneeded.get(candidate.instance.name).copied().unwrap_or(state.now)
+}
+
+/// When each removal is due. Those that wait for no paid period come first, and then the others as their time runs out.
+fn in_order<'a>(
+    state: &ClusterState<'_>,
+    proposals: &'a [Proposal<'a>],
+    memory: &Memory,
+) -> Vec<(&'a Proposal<'a>, Due)> {
+    let timing = Timing::new(state);
+    let due_of = |Proposal { reason, remove, .. }: &Proposal<'_>| match reason.is_replacement() {
+        true => Due { earliest: (window_opens(state, remove[0].instance.group), Wait::Window), paid: None },
+        false => timing.due(remove[0], unneeded_since(state, remove[0], memory)),
+    };
+    let mut dues: Vec<_> = proposals.iter().map(|proposal| (proposal, due_of(proposal))).collect();
+    let mut removals: Vec<_> = dues.iter_mut().map(|(proposal, due)| (proposal.remove[0], due)).collect();
+    queue::leave_time_for_all(state, &mut removals);
+    dues.sort_by_key(|(_, due)| due.paid.map(|paid| paid.ends));
+    dues
 }
 
 /// Leaves a node alone for a while whose removal would not work out even alone.
@@ -135,6 +154,9 @@ impl<'a> Batch<'a> {
                 abandoned: candidate.losses.abandoned.clone(),
                 single_replicas: candidate.single_replicas.clone(),
             });
+            if matches!(proposal.reason, RemovalCause::Empty | RemovalCause::Underused) {
+                draft.memory.lifetimes.record(between(candidate.instance.created, state.now));
+            }
             match proposal.reason {
                 RemovalCause::Underused => draft.memory.disruptions.push(proposal.begin(self.judge.market)),
                 // An empty node leaves nothing to regret, and a replacement is on record already.

@@ -54,7 +54,7 @@ impl Proposal<'_> {
 
 pub struct Judge<'a> {
     pub market: &'a Market<'a>,
-    /// The forecast without the nodes to come and, if there are any, with them.
+    /// The forecast without the room that is to come and, if there is any, with it.
     forecasts: Vec<&'a Forecast>,
     /// The nodes that will have the soft taint, if that may differ from those that have it now.
     pub soft_tainted: Option<&'a FxHashSet<NodeId>>,
@@ -69,7 +69,8 @@ impl<'a> Judge<'a> {
         forecast: &'a Forecast,
         soft_tainted: Option<&'a FxHashSet<NodeId>>,
     ) -> Self {
-        let with_arrivals = Some(forecast).filter(|it| it.nodes.iter().any(ForecastNode::is_to_come));
+        let with_arrivals =
+            Some(forecast).filter(|it| !it.ending.is_empty() || it.nodes.iter().any(ForecastNode::is_to_come));
         Self {
             market,
             forecasts: [present].into_iter().chain(with_arrivals).collect(),
@@ -80,7 +81,7 @@ impl<'a> Judge<'a> {
 
     /// Whether a verdict may change by itself soon, because nodes are coming or pods are moving.
     pub fn is_in_flux(&self) -> bool {
-        self.forecasts.len() > 1 || !self.forecasts[0].displaced.is_empty()
+        self.forecasts.iter().any(|it| !it.displaced.is_empty() || it.nodes.iter().any(ForecastNode::is_to_come))
     }
 
     pub fn will_be_soft_tainted(&self, node: NodeId) -> bool {

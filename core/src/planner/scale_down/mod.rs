@@ -9,6 +9,7 @@ pub mod evictions;
 pub mod judge;
 mod marks;
 mod methods;
+mod queue;
 pub mod rotation;
 pub mod timing;
 pub mod volumes;
@@ -53,6 +54,7 @@ pub fn plan(market: &Market<'_>, forecast: &Forecast, draft: &mut Draft) -> Fate
     let judge = Judge::new(market, &present, forecast, Some(&soft_tainted));
     batch::begin(&judge, &proposals, &mut fates, draft);
     queues.advance(&judge, forecast, &mut fates, draft);
+    methods::payback::watch_demand(state, &mut draft.memory);
     match &consolidation {
         Some(consolidation) => call_off_if_stuck(market, consolidation, &fates, draft),
         None => {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tidewater_sim::NodeId;
 
 use super::eligibility::Candidate;
-use crate::clock::{after, between};
+use crate::clock::{after, before, between};
 use crate::memory::GroupMemory;
 use crate::plan::Wait;
 use crate::planner::state::money::paid_until;
@@ -76,8 +76,8 @@ impl<'a> Timing<'a> {
         ends.max_by_key(|(end, _)| *end)
     }
 
-    /// The earliest time for a removal, and what sets it.
-    pub fn due(&self, candidate: &Candidate<'_>, since: Timestamp) -> (Timestamp, Wait) {
+    /// When a node that has been unneeded `since` may go, if no other is in its way.
+    pub fn due(&self, candidate: &Candidate<'_>, since: Timestamp) -> Due {
         let (group, spec) = (candidate.instance.group, self.state.groups[candidate.instance.group].spec);
         let explicit = self.explicit_unneeded_time(group);
         let period = self.paid_period(group).filter(|_| candidate.is_ready());
@@ -97,25 +97,40 @@ impl<'a> Timing<'a> {
             (due, Wait::UnreadyTime)
         };
         let earliest = self.pause(group).filter(|(end, _)| *end > own.0).unwrap_or(own);
-        period.and_then(|period| self.before_paid_time_ends(candidate, period, earliest.0)).unwrap_or(earliest)
+        Due { paid: period.map(|period| self.paid_time(candidate, period, earliest.0)), earliest }
     }
 
-    /// The start of the first window for removal that is not over by `earliest`, unless that lies in it.
-    fn before_paid_time_ends(
-        &self,
-        candidate: &Candidate<'_>,
-        period: Duration,
-        earliest: Timestamp,
-    ) -> Option<(Timestamp, Wait)> {
-        let from = earliest.max(self.state.now);
+    /// The first paid period that a removal could still end in, if it began no sooner than `earliest`.
+    fn paid_time(&self, candidate: &Candidate<'_>, period: Duration, earliest: Timestamp) -> PaidTime {
         let margin = TOO_LATE.saturating_add(self.state.settings.drain.delay_after_taint).min(LEAD / 2);
-        let ends = paid_until(candidate.instance.created, period, after(from, margin));
+        let ends = paid_until(candidate.instance.created, period, after(earliest.max(self.state.now), margin));
         let grace = longest_grace(self.state, candidate.id());
         let lead = grace.map_or(LEAD, |grace| grace.saturating_add(2 * LEAD)).min(period / 2);
-        between(from, ends)
-            .checked_sub(lead)
-            .filter(|wait| !wait.is_zero())
-            .map(|wait| (after(from, wait), Wait::PaidTime))
+        PaidTime { ends, start: before(ends, lead) }
+    }
+}
+
+/// When a removal may begin.
+#[derive(Clone)]
+pub struct Due {
+    /// The time before which it must not, and what sets that.
+    pub earliest: (Timestamp, Wait),
+    pub paid: Option<PaidTime>,
+}
+
+/// The paid period that a node uses up before it goes.
+#[derive(Clone, Copy)]
+pub struct PaidTime {
+    pub ends: Timestamp,
+    /// When the removal must begin, to be over by then.
+    pub start: Timestamp,
+}
+
+impl Due {
+    /// The time, and what sets it.
+    pub fn time(&self, now: Timestamp) -> (Timestamp, Wait) {
+        let start = self.paid.map(|paid| paid.start).filter(|start| *start > self.earliest.0.max(now));
+        start.map_or_else(|| self.earliest.clone(), |start| (start, Wait::PaidTime))
     }
 }
 
@@ -155,7 +170,7 @@ pub fn closing(windows: &[Window], from: Timestamp) -> Timestamp {
 /// new node would come too late for the drain, unless those are all the window has.
 pub fn next_start(windows: &[Window], from: Timestamp) -> Timestamp {
     let opens = next_opening(windows, from);
-    let (closes, earlier) = (closing(windows, opens), opens.checked_sub(LEAD).unwrap_or(opens));
+    let (closes, earlier) = (closing(windows, opens), before(opens, LEAD));
     let is_late = closes < after(opens, LEAD) && closing(windows, earlier) == closes;
     if is_late { next_opening(windows, closes) } else { opens }
 }

@@ -3,6 +3,7 @@
 mod balancing;
 mod buyer;
 pub mod expander;
+pub mod likeness;
 mod outcomes;
 mod packing;
 mod priorities;
@@ -10,6 +11,7 @@ mod recall;
 mod reservations;
 mod respread;
 mod retest;
+mod rollouts;
 mod slack;
 mod spares;
 mod triage;
@@ -30,6 +32,7 @@ use super::feedback::node_pods::{Agents, agents_of};
 use super::forecast::{Arrival, Forecast};
 use super::limits::Ceiling;
 use super::offers::{OfferIx, Offers};
+use super::state::usage::overdue_at;
 use super::state::{ClusterState, GroupInfo, GroupIx};
 use crate::clock::after;
 use crate::plan::{PendingPods, PurchaseCause};
@@ -96,6 +99,10 @@ pub fn plan(market: &Market<'_>, mut forecast: Forecast, draft: &mut Draft) -> F
     }
     draft.plan.pods = reports;
     outcomes::report(&packing, unplaced, delayed_until, draft);
+    if !draft.plan.pods.is_empty() {
+        // A pod that outstays its grace period takes its room back.
+        forecast.ending.iter().filter_map(|(pod, _)| overdue_at(pod, false)).for_each(|time| draft.wake_at(time));
+    }
     packing.finish(forecast, &draft.memory)
 }
 
@@ -139,7 +146,7 @@ fn use_existing_room<'a>(
     last_resort: Option<NodeId>,
     draft: &mut Draft,
 ) -> (Packing<'a>, Vec<PendingPods>, Snapshot) {
-    let (classes, Triage { reports, expected }) = triage::sort_out(market.state, &mut forecast.snapshot, draft);
+    let (classes, Triage { reports, expected }) = triage::sort_out(market.state, forecast, draft);
     forecast.expected.splice(..0, expected);
     forecast.last_resort = last_resort;
     let nodes = forecast.nodes_by_preference(market, &draft.memory);

@@ -1,5 +1,6 @@
 //! Which unbound pods may buy a node.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,12 +8,15 @@ use tidewater_base::duration;
 use tidewater_sim::packing::Class;
 use tidewater_sim::{Pod, Snapshot};
 
+use super::likeness::Likeness;
+use super::rollouts;
 use crate::Memory;
 use crate::clock::after;
 use crate::names::POD_SCALE_UP_DELAY;
 use crate::plan::{Outcome, PendingPods, PodRef};
 use crate::planner::draft::Draft;
 use crate::planner::feedback::backs_off_until;
+use crate::planner::forecast::Forecast;
 use crate::planner::state::ClusterState;
 use crate::planner::state::usage::is_expendable;
 use crate::planner::surge::Leftovers;
@@ -46,17 +50,22 @@ pub fn report_on(pod: &Pod, outcome: Outcome) -> PendingPods {
 }
 
 /// Returns the classes of the pods that may, oldest first.
-pub fn sort_out(state: &ClusterState<'_>, snapshot: &mut Snapshot, draft: &mut Draft) -> (Vec<Class>, Triage) {
+pub fn sort_out(state: &ClusterState<'_>, forecast: &mut Forecast, draft: &mut Draft) -> (Vec<Class>, Triage) {
     let mut unbound: Vec<_> = state.snapshot.unbound_pods().filter(|pod| pod.deleted.is_none()).collect();
     unbound.sort_unstable_by_key(|pod| (pod.created, &pod.key));
     let (mut triage, mut wanting) = (Triage::default(), Vec::new());
     let leftovers = Leftovers::new(state);
+    let rolling = rollouts::waiting_pods(state, forecast, &unbound, draft);
+    let (refused, snapshot) = (LazyCell::new(|| Likeness::refused_in(state.snapshot)), &mut forecast.snapshot);
     for pod in unbound {
-        let bypassed = state.settings.scale_up.bypassed_schedulers.iter().any(|name| name == pod.scheduler_name());
-        let is_pending = pod.unschedulable || bypassed || state.situation.assume_unschedulable;
+        let is_pending = pod.unschedulable
+            || state.situation.assume_unschedulable
+            || state.settings.scale_up.bypasses(pod.scheduler_name())
+            || Likeness::of(pod).is_some_and(|likeness| refused.contains(&likeness));
         let is_left_over =
             || leftovers.contains(pod).then(|| Outcome::Delayed { until: after(state.now, LEFTOVER_TIME) });
-        match excuse(state, snapshot, pod, &draft.memory).or_else(is_left_over) {
+        let is_rolling = || rolling.get(&pod.key).map(|until| Outcome::RollingOut { until: *until });
+        match excuse(state, snapshot, pod, &draft.memory).or_else(is_left_over).or_else(is_rolling) {
             None if is_pending => wanting.push(pod.clone()),
             // A gated pod, or one of another scheduler, may never be marked, yet its owner will ask why it waits.
             None => match snapshot.probe(pod).blocked() {
@@ -64,7 +73,7 @@ pub fn sort_out(state: &ClusterState<'_>, snapshot: &mut Snapshot, draft: &mut D
                 None => triage.expected.push(pod.clone()),
             },
             Some(outcome) => {
-                if let Outcome::Delayed { until } = outcome {
+                if let Outcome::Delayed { until } | Outcome::RollingOut { until } = outcome {
                     draft.wake_at(until);
                 }
                 if !matches!(outcome, Outcome::Daemon | Outcome::Expendable) {

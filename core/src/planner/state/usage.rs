@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tidewater_provider::GroupOptions;
+use tidewater_sim::wire::{Controller, Kind};
 use tidewater_sim::{Key, NodeId, Pod, Requested, Resources, Snapshot};
 
 use crate::Settings;
@@ -45,8 +46,13 @@ pub fn is_expendable(pod: &Pod, settings: &Settings) -> bool {
 /// Whether a terminating pod is so far past its grace period that only its record can be left. A dead node never
 /// reports the end of a pod, so there is less point in waiting.
 pub fn has_had_its_time(pod: &Pod, now: Timestamp, node_is_dead: bool) -> bool {
+    overdue_at(pod, node_is_dead).is_some_and(|overdue| now >= overdue)
+}
+
+/// From when [`has_had_its_time`] holds.
+pub fn overdue_at(pod: &Pod, node_is_dead: bool) -> Option<Timestamp> {
     let margin = if node_is_dead { Duration::from_secs(5) } else { Duration::from_mins(1) };
-    pod.deleted.is_some_and(|grace_ends| now > after(grace_ends, margin))
+    Some(after(pod.deleted?, margin))
 }
 
 /// Whether a workload is terminating, and due to end in about the time that a server takes to boot.
@@ -129,6 +135,15 @@ impl Usage {
 /// What a pod's replacement would come from: its controller or, if it has none, the pod itself.
 pub fn workload_of(pod: &Pod) -> Key {
     pod.owner_key().unwrap_or_else(|| pod.key.clone())
+}
+
+pub fn replica_set_of<'a>(snapshot: &'a Snapshot, pod: &Pod) -> Option<&'a Controller> {
+    pod.owner().filter(|owner| owner.kind == Kind::ReplicaSet.name()).and_then(|_| snapshot.controller_of(pod))
+}
+
+/// Whether a terminating pod is replaced only once it has ended. Other controllers make the next pod at once.
+pub fn is_replaced_late(pod: &Pod) -> bool {
+    pod.owner().is_some_and(|owner| owner.kind == Kind::StatefulSet.name())
 }
 
 /// The pods that a drain would evict.

@@ -110,6 +110,20 @@ fn a_drain_begins_earlier_by_its_pods_grace_but_not_in_the_first_half() {
 }
 
 #[test]
+fn drains_that_share_a_deadline_begin_early_enough_for_all() {
+    let names: Vec<_> = (0..20).map(|number| format!("n{number}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let pods = names.iter().map(|node| running(&format!("web-{node}"), 100, node));
+    let world = World::new([pool().sized(0, 20).billed_hourly()]).nodes("pool", &names).with_home().with(pods);
+    let first_start = |parallel_drains| {
+        let plan = world.clone().set(|it| it.scale_down.max_parallel_drains = parallel_drains).plan();
+        names.iter().map(|node| wait_of(&plan, node).1.round()).fold(f64::MAX, f64::min)
+    };
+    // Each takes 50 seconds, and the last is over two and a half minutes before the hour.
+    assert_eq!([first_start(1), first_start(10)], [41.0, 50.0]);
+}
+
+#[test]
 fn a_node_that_is_freed_late_goes_within_its_hour_or_uses_the_next() {
     assert_eq!(wait_of(&hourly([]).wait(57).plan(), "a"), (Wait::UnneededTime, 58.0));
     assert_eq!(wait_of(&hourly([]).wait(59).plan(), "a"), (Wait::PaidTime, 115.0));

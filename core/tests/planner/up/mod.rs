@@ -7,3 +7,4 @@ mod failures;
 mod limits;
 mod placement;
 mod pods;
+mod rollouts;

@@ -16,6 +16,7 @@ mod spending;
 mod surging;
 mod surprises;
 mod templates;
+mod thrift;
 
 use std::time::Duration;
 

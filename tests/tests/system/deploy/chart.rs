@@ -106,6 +106,7 @@ fn the_roles_grant_exactly_what_the_autoscaler_uses() {
         "settings.namespace=scaling,settings.leader_election.lease_name=lock,settings.reporting.status_name=report";
     let granted = |values: &str| render(&programs, values).iter().flat_map(grants_of).collect::<BTreeSet<_>>();
     assert_eq!(granted(&format!("{names},deleteClaims=true,allowSurge=true")), used);
+    assert_eq!(granted(&format!("{names},steerScaleIn=true")).difference(&granted(names)).count(), 1);
     assert!(granted(names).iter().all(|(verb, ..)| verb != "delete" && verb != "patch"));
 }
 

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tidewater_provider::Price;
 use tidewater_sim::packing::Class;
 
-use crate::clock::{after, between};
+use super::payback::Payback;
+use crate::clock::after;
 use crate::memory::{Disruption, Sweep};
 use crate::plan::{Fate, Keep, Purchase, PurchaseCause, RemovalCause, Wait};
 use crate::planner::draft::Draft;
@@ -17,7 +17,6 @@ use crate::planner::scale_down::eligibility::{self, Candidate};
 use crate::planner::scale_down::judge::{Judge, Proposal, Trial};
 use crate::planner::scale_down::timing::{Timing, next_opening, next_start};
 use crate::planner::scale_up::{Packing, buy_replacements};
-use crate::planner::state::money::paid_until;
 use crate::planner::state::usage::evictees;
 use crate::planner::state::{ClusterState, GroupIx};
 
@@ -25,9 +24,7 @@ use crate::planner::state::{ClusterState, GroupIx};
 const NODES_A_PLAN: usize = 24;
 const BETWEEN_STEPS: Duration = Duration::from_secs(1);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(30);
-/// A move must earn back the paid time that it throws away within this many hours.
-const REPAY_HOURS: f64 = 24.0;
-/// A move that failed only on that rule is tried again after this long, when less paid time is left.
+/// A move that would not pay yet is tried again after this long, when less paid time is left and its nodes are older.
 const REPAY_RECHECK: Duration = Duration::from_mins(5);
 
 /// A consolidation that the judge has passed.
@@ -158,14 +155,15 @@ fn try_replacing(
         packing.sellers = Some(sellers.to_vec());
         packing.fill_nodes();
         buy_replacements(&mut packing, PurchaseCause::Replacement);
-        let (saving, forfeit) = gain(old, &packing).filter(|_| packing.packer.demand.is_met())?;
-        let buy = packing.bought.iter().map(|bought| bought.offer).collect();
-        let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };
-        judge.pass(&[&proposal]).ok()?;
-        if forfeit > saving.hourly * REPAY_HOURS {
+        let Payback { saving, forfeit, pays } =
+            Payback::of(old, &packing, &draft.memory).filter(|_| packing.packer.demand.is_met())?;
+        if !pays {
             draft.wake_at(after(market.state.now, REPAY_RECHECK));
             return None;
         }
+        let buy = packing.bought.iter().map(|bought| bought.offer).collect();
+        let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };
+        judge.pass(&[&proposal]).ok()?;
         let (hourly, gain) = (saving.hourly, Some((saving, forfeit)));
         Some(Move {
             disruption: Disruption { gain, ..proposal.begin(market) },
@@ -173,30 +171,6 @@ fn try_replacing(
             saving: hourly,
         })
     })
-}
-
-/// What a move saves and the paid time that it throws away, if the saving is certain and enough.
-fn gain(old: &[&Candidate<'_>], packing: &Packing<'_>) -> Option<(Price, f64)> {
-    let state = packing.market.state;
-    let currency = &old.first()?.instance.price.as_ref()?.currency;
-    let comparable = |price: &Option<Price>| price.clone().filter(|price| price.currency == *currency);
-    let (mut saving, mut forfeit) = (Price::hourly(0.0, currency), 0.0);
-    for instance in old.iter().map(|old| old.instance) {
-        let price = comparable(&instance.price)?;
-        if instance.listing?.may_cost_less && !packing.bought.is_empty() {
-            return None;
-        }
-        let period = state.groups[instance.group].spec.billing_period;
-        let paid = period.map(|period| between(state.now, paid_until(instance.created, period, state.now)));
-        forfeit += price.hourly * paid.unwrap_or_default().as_secs_f64() / 3600.0;
-        (saving.hourly, saving.monthly) = (saving.hourly + price.hourly, saving.monthly + price.monthly);
-    }
-    let least = saving.hourly * state.settings.consolidation.min_saving;
-    for bought in &packing.bought {
-        let price = comparable(&packing.market.offers[bought.offer].price)?;
-        (saving.hourly, saving.monthly) = (saving.hourly - price.hourly, saving.monthly - price.monthly);
-    }
-    (saving.hourly > 1e-9 && saving.hourly >= least).then_some((saving, forfeit))
 }
 
 /// What a node costs for what its pods ask of it.
