@@ -78,6 +78,17 @@ fn an_instance_that_never_joins_goes_even_at_the_minimum_and_backs_its_group_off
 }
 
 #[test]
+fn one_that_had_a_node_while_its_group_was_out_of_the_settings_stays() {
+    let mut world = booting();
+    world.join();
+    let groups = std::mem::replace(&mut world.groups, vec![group("other", 4, 1.0)]);
+    world.plan();
+    world.groups = groups;
+    world.delete("lost").plan();
+    assert_eq!(world.wait(20).plan().fate("lost"), Fate::Kept(Keep::MayHoldData));
+}
+
+#[test]
 fn one_that_is_overdue_at_first_sight_may_have_had_a_node() {
     let mut world = booting();
     world.situation.memory = Memory::default();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_provider::{InstanceState, Launching, Owner};
 use tidewater_sim::{NodeId, Taint};
 
@@ -13,6 +13,7 @@ use crate::plan::{Cleanup, CleanupCause, HoldCause, Keep, NodeState, NoticeKind}
 use crate::planner::draft::Draft;
 use crate::planner::state::taints::Meaning;
 use crate::planner::state::{ClusterState, GroupIx, InstanceInfo};
+use crate::situation::instance_key;
 
 /// A resumption that a crash interrupted is repeated after this long.
 const RESUME_AGAIN: Duration = Duration::from_secs(30);
@@ -65,8 +66,12 @@ fn forget_the_departed(state: &ClusterState<'_>, draft: &mut Draft) {
     if state.is_all_listed() {
         let listed: FxHashSet<_> = state.instances.iter().map(|instance| instance.key.as_str()).collect();
         draft.memory.newcomers.retain(|key, _| listed.contains(key.as_str()));
-        draft.memory.joined.retain(|key| listed.contains(key.as_str()));
         draft.memory.vacated.retain(|key, _| listed.contains(key.as_str()));
+        // An instance whose group has left the settings is not followed, but the group may come back.
+        let orphans: FxHashMap<_, _> =
+            state.orphans.iter().map(|it| (instance_key(&it.listing.group, &it.listing.id), it.node)).collect();
+        draft.memory.joined.retain(|key| listed.contains(key.as_str()) || orphans.contains_key(key));
+        draft.memory.joined.extend(orphans.into_iter().filter_map(|(key, node)| node.map(|_| key)));
     }
 }
 

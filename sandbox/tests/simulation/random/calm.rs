@@ -10,7 +10,9 @@ use tidewater_sim::Key;
 use tidewater_sim::wire::{Node, Pod};
 
 use super::setup::{COUNTS_AS_DAEMON, Quirk, Setup};
-use crate::rig::{Deed, Rig, has_taint, hours, is_daemon, is_ready, is_unreadable, mins, secs, sleep};
+use crate::rig::{
+    Deed, Rig, depends_on_the_unreadable, has_taint, hours, is_daemon, is_ready, is_unreadable, mins, secs, sleep,
+};
 
 /// Longer than a paid hour and the longest back-off together.
 const QUIET: Duration = mins(100);
@@ -169,7 +171,10 @@ fn nodes_are_left_as_found(rig: &Rig) {
 async fn every_pod_that_can_run_does(rig: &Rig, setup: &Setup) {
     rig.replicas().iter().for_each(|replica| replica.kill(hours(1)));
     let cutoff = setup.settings.scale_up.expendable_priority_cutoff;
-    let is_owed = |pod: &&Pod| pod.spec.priority >= cutoff && !is_unreadable(&pod.metadata);
+    let is_obscure = |pod: &Pod| {
+        is_unreadable(&pod.metadata) || rig.sandbox.cluster().with(|store| depends_on_the_unreadable(pod, store))
+    };
+    let is_owed = |pod: &&Pod| pod.spec.priority >= cutoff && !is_obscure(pod);
     let waiting: Vec<Key> = rig.sandbox.pending_pods().iter().filter(is_owed).map(|pod| pod.metadata.key()).collect();
     for group in &setup.groups {
         let is_witness = |server: &Instance| {

@@ -19,7 +19,8 @@ use jiff::Timestamp;
 pub use link::{Hiccup, UNREADABLE, Weather, is_unreadable};
 pub use meddling::Consent;
 pub use referee::{
-    Deed, PROVISION_TIME, Referee, has_taint, is_daemon, is_ready, is_released, is_serving, mounts, workloads_on,
+    Deed, PROVISION_TIME, Referee, depends_on_the_unreadable, has_taint, is_daemon, is_ready, is_released, is_serving,
+    mounts, workloads_on,
 };
 pub use relay::Break;
 pub use reloading::Providers;

@@ -1,5 +1,6 @@
 //! Measures autoscalers side by side on the test harness. `docs/testing.md` describes the trials.
 
+mod day;
 mod large;
 mod mix;
 mod trials;

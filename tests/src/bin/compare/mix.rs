@@ -26,6 +26,10 @@ pub fn agent() -> Pod {
     pod("agent", AGENT)
 }
 
+pub fn app(number: usize) -> String {
+    format!("app-{number}")
+}
+
 /// Deploys apps of many sizes, a fifth of them apart by host and a fifth spread by location. Returns their floor.
 pub fn deploy(scene: &Scene, seed: u64, apps: usize, replicas: usize) -> f64 {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -34,7 +38,7 @@ pub fn deploy(scene: &Scene, seed: u64, apps: usize, replicas: usize) -> f64 {
         let millicores = [100.0, 250.0, 250.0, 500.0, 500.0, 1000.0, 2000.0][random.usize(..7)];
         let size = [millicores, millicores * [0.5, 1.0, 2.0, 2.0, 4.0][random.usize(..5)]];
         total = [0, 1].map(|resource| total[resource] + size[resource] * replicas as f64);
-        let pod = pod(&format!("app-{number}"), size);
+        let pod = pod(&app(number), size);
         match number % 5 {
             0 => scene.deploy(pod.apart(HOSTNAME), replicas),
             1 => scene.deploy(pod.spread(REGION), replicas),

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use tidewater_tests::control_plane::Components;
 use tidewater_tests::{Autoscaler, Cluster, Launch, Pod, Pool, Scene, Step, rbac};
 
-use crate::{large, mix};
+use crate::{day, large, mix};
 
 /// How long any one phase of a trial may take.
 pub const LIMIT: Duration = Duration::from_mins(10);
@@ -26,6 +26,8 @@ pub enum Trial {
     Burst,
     /// 200 pods lie thinly on 60 servers
     Shrink,
+    /// 20 apps rise, roll and fall
+    Day,
     /// 1,000 nodes with 30,000 pods, then a burst
     Large,
 }
@@ -40,6 +42,7 @@ impl Trial {
             Self::Reaction => reaction(setup),
             Self::Burst => burst(setup),
             Self::Shrink => shrink(setup),
+            Self::Day => day::run(setup),
             Self::Large => large::run(setup),
         }
     }

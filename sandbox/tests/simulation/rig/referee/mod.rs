@@ -13,6 +13,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use self::purchases::depends_on_the_unreadable;
 use futures::FutureExt;
 use history::History;
 pub use history::mounts;

@@ -50,6 +50,15 @@ struct Misses {
     surprises: BTreeSet<(String, String)>,
 }
 
+/// Whether a pod's place depends on others, of which the autoscaler cannot decode one or its node.
+pub fn depends_on_the_unreadable(pod: &Pod, store: &Store) -> bool {
+    let spec = &pod.spec;
+    let is_choosy =
+        !spec.topology_spread_constraints.is_empty() || !spec.affinity.pod_anti_affinity.required.is_empty();
+    let is_hidden = |other: &Pod| app_of(other) == app_of(pod) && is_unreadable(&other.metadata);
+    is_choosy && (store.all().any(is_hidden) || store.all::<Node>().any(|node| is_unreadable(&node.metadata)))
+}
+
 fn pending_siblings(key: &Key, store: &Store) -> usize {
     let app = store.get(key).map(app_of);
     let is_sibling = |pod: &&Pod| pod.metadata.name != key.name && Some(app_of(pod)) == app;
@@ -147,6 +156,9 @@ impl Referee {
             purchases.has_missed = true;
             // A node that other pods have taken was not bought in vain.
             if node.spec.unschedulable || purchases.unsound.contains(name) || workloads_on(name, store).count() > 0 {
+                continue;
+            }
+            if store.get(key).is_some_and(|pod| depends_on_the_unreadable(pod, store)) {
                 continue;
             }
             let misses = purchases.let_down.entry(uid.clone()).or_default();
