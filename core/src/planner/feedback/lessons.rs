@@ -1,7 +1,7 @@
 //! Learning from real nodes what the next ones will be.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -36,7 +36,7 @@ pub struct Witness<'a> {
 }
 
 pub fn learn(state: &ClusterState<'_>, draft: &mut Draft) {
-    let mut newest_nodes = Vec::new();
+    let (mut newest_nodes, agents) = (Vec::new(), node_pods::known_agents(state, &draft.memory));
     for group in &state.groups {
         let mut memory = draft.memory.groups.remove(&group.spec.name).unwrap_or_default();
         if revise(group.spec, &mut memory, state.now) {
@@ -44,7 +44,7 @@ pub fn learn(state: &ClusterState<'_>, draft: &mut Draft) {
         }
         let witnesses = witnesses(state, group, &memory);
         newest_nodes.extend(witnesses.iter().take(2).map(|witness| witness.id));
-        learn_of_group(state, group, &witnesses, &mut memory);
+        learn_of_group(state, group, &witnesses, &agents, &mut memory);
         for offering in &group.spec.offerings {
             let own: Vec<_> =
                 witnesses.iter().copied().filter(|it| it.instance.offering == offering.id && it.is_current).collect();
@@ -132,7 +132,13 @@ fn revisit(lesson: &mut Lesson, witnesses: &[Witness<'_>], now: Timestamp, updat
 }
 
 /// What holds for every offering of a group. Nodes of earlier settings are asked until one of the present has settled.
-fn learn_of_group(state: &ClusterState<'_>, group: &GroupInfo<'_>, all: &[Witness<'_>], memory: &mut GroupMemory) {
+fn learn_of_group(
+    state: &ClusterState<'_>,
+    group: &GroupInfo<'_>,
+    all: &[Witness<'_>],
+    agents: &BTreeSet<String>,
+    memory: &mut GroupMemory,
+) {
     let has_current = all.iter().any(|witness| witness.is_current && witness.is_settled);
     let witnesses: Vec<_> = all.iter().copied().filter(|witness| witness.is_current || !has_current).collect();
     let templates: Vec<_> = group.spec.offerings.iter().map(|offering| &offering.template).collect();
@@ -151,7 +157,7 @@ fn learn_of_group(state: &ClusterState<'_>, group: &GroupInfo<'_>, all: &[Witnes
             |key, value| !is_promised(key) && !names_a_place(key) && !differs(value),
         );
         learn_taints(state, &witnesses, witnessed, lesson);
-        node_pods::learn_agents(state, &witnesses, lesson);
+        node_pods::learn_agents(state, &witnesses, agents, lesson);
     });
 }
 

@@ -87,20 +87,39 @@ pub fn agents_of<'a>(memory: &'a Memory, group: &str) -> &'a Agents {
         .unwrap_or(&NONE)
 }
 
+/// The names of the agents that any group has had, or that has been made for some group's newest node.
+pub fn known_agents(state: &ClusterState<'_>, memory: &Memory) -> BTreeSet<String> {
+    let newest = state
+        .groups
+        .iter()
+        .filter_map(|group| state.instances_of(group).filter(|it| it.node.is_some()).max_by_key(|it| it.created)?.node);
+    let learned = memory.groups.values().flat_map(|group| group.shared.agents.keys().cloned());
+    seen_being_made(state, newest).chain(learned).collect()
+}
+
+/// Only a pod that was seen being made shows that it was made with its node's name. It vouches for an older one of its
+/// name on another node, but not for several: those are an operator's ordinary pods.
+fn seen_being_made(state: &ClusterState<'_>, nodes: impl Iterator<Item = NodeId>) -> impl Iterator<Item = String> {
+    let pods = nodes.flat_map(|node| state.snapshot.pods_on(node));
+    pods.filter(|pod| pod.is_tied_to_a_node() && is_an_operators(pod)).map(|pod| agent_name(pod))
+}
+
 /// An agent is a pod that is made for one node, and that every settled node has, or else the two newest. Another pod
 /// that has merely taken the room must teach nothing. So it must belong to an operator, be annotated as a daemon, or be
 /// on two nodes that this cluster ordered. It is forgotten when the newest settled node has none.
-pub fn learn_agents(state: &ClusterState<'_>, witnesses: &[Witness<'_>], lesson: &mut Lesson) {
+pub fn learn_agents(
+    state: &ClusterState<'_>,
+    witnesses: &[Witness<'_>],
+    known: &BTreeSet<String>,
+    lesson: &mut Lesson,
+) {
     let mut found = BTreeMap::<String, Vec<(&Witness<'_>, Resources, bool)>>::new();
     // The pod that cannot be read may be the agent.
     let hides_a_pod = |node: &str| state.situation.unreadable.iter().any(|it| it.node.as_deref() == Some(node));
     let is_legible = |witness: &&Witness<'_>| !hides_a_pod(&state.snapshot.node(witness.id).name);
     let sample: Vec<_> = witnesses.iter().filter(is_legible).take(SAMPLE).collect();
-    // Only a pod that was seen being made shows that it was made with its node's name. It vouches for an older one of
-    // its name on another node, but not for several: those are an operator's ordinary pods.
-    let all = sample.iter().flat_map(|witness| state.snapshot.pods_on(witness.id));
-    let tied = all.filter(|pod| is_an_operators(pod) && pod.is_tied_to_a_node()).map(|pod| agent_name(pod));
-    let known: BTreeSet<_> = tied.chain(lesson.agents.keys().cloned()).collect();
+    let known: BTreeSet<_> =
+        seen_being_made(state, sample.iter().map(|it| it.id)).chain(known.iter().cloned()).collect();
     let is_sure = |pod: &Pod| pod.is_daemon() || pod.is_tied_to_a_node();
     let is_known = |pod: &Pod| !known.is_empty() && is_an_operators(pod) && known.contains(&agent_name(pod));
     for &witness in &sample {

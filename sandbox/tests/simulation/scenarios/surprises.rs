@@ -7,7 +7,7 @@ use tidewater_sim::wire::{EmptyDir, PodTemplate, PodVolume, Toleration};
 
 use super::{big, brisk, fleet, names, small};
 use crate::rig::catalogue::{group, offering, pool};
-use crate::rig::{hours, mins, play, secs, sleep};
+use crate::rig::{hours, mins, play, secs, settings, sleep};
 
 fn buy_beside(hidden_load: Workload) {
     play(|rig| async move {
@@ -258,5 +258,20 @@ fn a_dead_node_goes_although_pods_that_tolerate_every_taint_keep_landing_on_it()
         rig.sandbox.set_answering("dead", false);
         rig.until_gone("dead", mins(40)).await;
         rig.until_all_run(mins(5)).await;
+    });
+}
+
+#[test]
+fn an_agent_that_was_running_before_the_start_costs_one_server_however_many_groups_there_are() {
+    play(|rig| async move {
+        let groups = [("used", 9.0), ("a", 5.0), ("b", 6.0), ("c", 7.0)].map(|(name, price)| pool(name, price));
+        let cloud = rig.add_cloud("a", groups.into());
+        rig.add_server(&cloud, "used", "old");
+        rig.sandbox.deploy(Workload::node_agent("hidden").requests(1500, 128));
+        sleep(mins(2)).await;
+        rig.start(settings());
+        rig.sandbox.deploy(big("web", 1));
+        sleep(mins(4)).await;
+        assert_eq!(rig.launches().len(), 1);
     });
 }

@@ -62,8 +62,8 @@ pub enum Mark {
 #[derive(Clone)]
 pub struct LostNode {
     pub at: Timestamp,
-    /// A pod on it that must stay, and that the autoscaler had the chance to see.
-    pub protected_pod: Option<SmolStr>,
+    /// The pods on it that had to stay, and that the autoscaler had the chance to see.
+    pub protected_pods: Vec<Pod>,
     /// Whether it held only pods that are plainly free to go.
     pub was_harmless: bool,
     pub was_being_removed: bool,
@@ -166,7 +166,7 @@ impl Referee {
             self.sight().seen_at(landed_at(pod).max(protected.unwrap_or_default()), now).is_some()
         };
         let is_live = |pod: &&Pod| pod.metadata.deletion_timestamp.is_none();
-        let protected = workloads_on(name, store).filter(is_live).find(|pod| self.must_stay(pod) && was_seen(pod));
+        let protected = workloads_on(name, store).filter(is_live).filter(|pod| self.must_stay(pod) && was_seen(pod));
         let is_plain = |pod: &Pod| {
             let is_built_in = pod.metadata.controller().is_some_and(|owner| Kind::from_name(&owner.kind).is_some());
             let has_budget = store.all::<Budget>().any(|budget| pod.metadata.name.starts_with(&*budget.metadata.name));
@@ -179,7 +179,7 @@ impl Referee {
         let is_doubtful = is_unreadable(&node.metadata) || self.may_hold_data(node, store);
         let lost = LostNode {
             at: now,
-            protected_pod: protected.map(|pod| pod.metadata.name.clone()),
+            protected_pods: protected.cloned().collect(),
             was_harmless: store.pods_on(name).all(is_plain) && is_quiet && !was_protected && !is_doubtful,
             was_being_removed: has_taint(node, REMOVAL_TAINT),
         };

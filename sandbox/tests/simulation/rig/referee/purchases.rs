@@ -91,11 +91,25 @@ impl Referee {
                 let has_registered = starting.iter().any(|name| self.history().joined.contains(name.as_str()));
                 // Behind a silent watch, a pod that has long been scheduled still seems to wait.
                 let was_blind = !self.sight().is_clear_since(self.now() - secs(1));
-                let has_missed = locked(&self.purchases).has_missed || has_registered || was_blind;
+                let has_missed = locked(&self.purchases).has_missed
+                    || has_registered
+                    || was_blind
+                    || self.has_waited_through_a_boot(&notice.message);
                 self.require(has_missed, || format!("pods that went away hold up a group: {}", notice.message));
             }
             _ => {}
         }
+    }
+
+    /// Whether a pod that the message names is pending, and older than a Node. That also covers a server which started
+    /// although its order was reported as failed.
+    fn has_waited_through_a_boot(&self, message: &str) -> bool {
+        self.sandbox.cluster().with(|store| {
+            let is_named = |pod: &&Pod| message.contains(&format!(" {} ", pod.metadata.key()));
+            let newest = store.all::<Node>().filter_map(|node| node.metadata.creation_timestamp).max();
+            let mut pending = store.all::<Pod>().filter(|pod| pod.spec.node_name.is_empty()).filter(is_named);
+            pending.any(|pod| pod.metadata.creation_timestamp <= newest)
+        })
     }
 
     fn follow_order(&self, purchase: &Purchase) {

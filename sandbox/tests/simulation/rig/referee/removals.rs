@@ -175,9 +175,10 @@ impl Referee {
 
     fn judge_lost_node(&self, name: &str, horizon: Timestamp) {
         let Some(lost) = self.history().lost_nodes.get(name).cloned().filter(|lost| lost.at <= horizon) else { return };
-        if let Some(pod) = lost.protected_pod {
+        // A system pod's hold may have run out since.
+        if let Some(pod) = lost.protected_pods.iter().find(|pod| self.must_stay(pod)) {
             self.require(false, || {
-                format!("a server without its Node was deleted under a protected pod: {pod} on {name}")
+                format!("a server without its Node was deleted under a protected pod: {} on {name}", pod.metadata.name)
             });
         }
         let was_watched = self.sight().is_clear_since(lost.at - mins(2));
