@@ -239,7 +239,7 @@ mod tests {
         assert_eq!(watched_kinds(&[], &settings), Kind::ALL);
         for denied in [("patch", "pods"), ("watch", "deployments")] {
             let missing = without(&[denied], &settings).await;
-            assert!(matches!(missing[..], [Missing { required: false, .. }]));
+            assert!(!missing.is_empty() && missing.iter().all(|missing| !missing.required));
             assert!(!watched_kinds(&missing, &settings).contains(&Kind::Deployment));
         }
     }

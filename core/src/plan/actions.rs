@@ -122,6 +122,8 @@ impl RemovalCause {
 pub struct Move {
     /// The pod.
     pub pod: PodRef,
+    /// Its controller or, if it has none, the pod itself.
+    pub workload: Key,
     /// A node on which its replacement fits; the scheduler may pick another. `None` if it needs none.
     pub to: Option<String>,
 }

@@ -120,9 +120,8 @@ impl Planner<'_> {
             return object("it works again");
         }
         let rules = Rules::new(state, !is_dead);
-        let drain = state.situation.memory.disruptions.iter().find(|disruption| disruption.removes(&removal.node));
         let was_evicted =
-            |pod| stage != Stage::Tainted && drain.is_some_and(|it| it.workloads.contains(&workload_of(pod)));
+            |pod| stage != Stage::Tainted && removal.moves.iter().any(|it| it.workload == workload_of(pod));
         for pod in state.snapshot.pods_on(id).filter(|pod| is_workload(pod)) {
             let is_planned = removal.moves.iter().any(|planned| planned.pod.uid == pod.uid);
             // A pod that tolerates every taint is scheduled even to a dead node. It never starts, so nothing is lost.

@@ -190,7 +190,7 @@ impl World {
         }
         for removal in &plan.removals {
             self.terminate(&removal.instance.name).delete(&removal.node);
-            for Move { pod, to } in &removal.moves {
+            for Move { pod, to, .. } in &removal.moves {
                 let refused = pending("any", 0)["status"].take();
                 self.edit(&pod.key.name, |pod| pod.on("").with("status", refused));
                 self.intended.extend(to.clone().map(|to| (pod.key.clone(), to)));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{HOSTNAME, Load};
+use crate::model::index::SelectorIndex;
 use crate::model::selector::sorted;
 use crate::placement::Preemptible;
 use crate::{NodeId, Pod, Probe, Resources, Snapshot};
@@ -77,6 +78,8 @@ pub struct Demand {
     pub(super) shelves: Vec<Shelf>,
     /// Classes of several pods that may each need a node of their own, by ascending millicores, each after those.
     pub(super) crowds: Vec<(i64, ClassId)>,
+    /// The classes with a pod affinity, by the labels that it selects in whichever namespace.
+    followers: Arc<SelectorIndex<ClassId>>,
 }
 
 impl Demand {
@@ -85,7 +88,9 @@ impl Demand {
         let classes: Arc<[Class]> = classes.into_iter().filter(|class| !class.pods.is_empty()).collect();
         let mut by_kind: BTreeMap<_, Vec<ClassId>> = BTreeMap::new();
         let mut total = Resources::default();
+        let mut followers = SelectorIndex::default();
         for (id, class) in classes.iter().enumerate() {
+            class.example().shape.affinity.iter().for_each(|term| followers.insert("", &term.pods.labels, &id));
             by_kind.entry(kind_of(class.request())).or_default().push(id);
             class.pods.iter().for_each(|_| total.add(class.request()));
         }
@@ -105,6 +110,7 @@ impl Demand {
             preemptible: Preemptible::default(),
             shelves,
             crowds,
+            followers: followers.into(),
             classes,
         }
     }
@@ -153,6 +159,12 @@ impl Demand {
     /// The classes that have pods left.
     pub fn open_classes(&self) -> impl Iterator<Item = ClassId> + '_ {
         (0..self.left.len()).filter(|id| self.left[*id] > 0)
+    }
+
+    /// The open classes that may have to run near a pod of this load. It may name one several times.
+    pub fn followers_of<'a>(&'a self, load: &'a Load) -> impl Iterator<Item = ClassId> + 'a {
+        let followers = load.pods(self).flat_map(|pod| self.followers.candidates(&[""], pod.labels()));
+        followers.copied().filter(|id| self.left[*id] > 0)
     }
 
     /// What all the pods that are left ask for.

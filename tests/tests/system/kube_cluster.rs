@@ -51,7 +51,7 @@ async fn every_kind_is_listed_and_a_pod_is_followed_until_it_finishes() {
     settings.scale_up.expanders = vec![ExpanderName::Priority];
     let missing = permissions::missing(&*cluster, &settings).await.unwrap();
     let missing: Vec<_> = missing.iter().map(|each| (each.permission.to_string(), each.required)).collect();
-    assert_eq!(missing, [("delete persistentvolumeclaims".to_owned(), false)]);
+    assert_eq!(missing, ["delete persistentvolumeclaims", "patch pods"].map(|name| (name.to_owned(), false)));
 
     for kind in permissions::watched_kinds(&[], &settings) {
         let mut ends =

@@ -57,7 +57,7 @@ fn a_rolling_update_on_a_full_pool_buys_only_if_it_cannot_go_on() {
     for (unavailable, bought) in [(1, 0), (0, 1)] {
         let Some(scene) = scene([workers()]) else { return };
         ["a", "b", "c"].into_iter().for_each(|name| drop(scene.server("workers", name)));
-        scene.deploy(Pod::big("web"), 3);
+        scene.deploy(Pod::big("web").spec("terminationGracePeriodSeconds", 30.into()), 3);
         scene.await_running();
         scene.delay(Step::EndPod, Duration::from_secs(1));
         let autoscaler = scene.autoscale(&["--scale-down-enabled=false"]);

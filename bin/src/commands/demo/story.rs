@@ -77,14 +77,14 @@ impl Story {
         self.scene("The cheap types sell out, just as a search service needs 3 cores.", 10).await?;
 
         self.cloud.heal_all();
-        self.scene("The cheap types are back.", 35).await?;
+        self.scene("The cheap types are back, and the dear server goes when its hour is used up.", 65).await?;
 
         self.sandbox.scale("search", 0);
-        self.scene("A quiet spell: the search service is switched off.", 60).await?;
+        self.scene("A quiet spell: the search service is switched off.", 90).await?;
 
         let bill = self.cloud.bill();
         crate::print(format_args!(
-            "\nThe bill for three hours: {:.2} EUR, for {} on {}.\n\
+            "\nThe bill for four hours: {:.2} EUR, for {} on {}.\n\
              Next, `tidewater plan` shows what your own manifests would cost, and `tidewater simulate` compares settings.\n",
             bill.total,
             counted(bill.hours as usize, "started hour"),

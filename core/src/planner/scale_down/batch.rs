@@ -16,7 +16,7 @@ use crate::memory::GivenUp;
 use crate::plan::{Fate, Keep, Move, NodeState, PodRef, Removal, RemovalCause, Wait};
 use crate::planner::draft::{Draft, SOON};
 use crate::planner::feedback::instances::owe_a_replacement;
-use crate::planner::state::usage::evictees;
+use crate::planner::state::usage::{evictees, workload_of};
 use crate::planner::state::{ClusterState, GroupIx};
 
 /// A verdict costs pods times nodes, so a plan stops after this many refusals. The next goes on.
@@ -142,6 +142,7 @@ impl<'a> Batch<'a> {
             let candidate = proposal.remove[0];
             let moves = evictees(state.snapshot, candidate.id()).map(|pod| Move {
                 pod: PodRef::from(&**pod),
+                workload: workload_of(pod),
                 to: homes.get(&pod.key).map(|node| state.snapshot.node(*node).name.to_string()),
             });
             draft.plan.removals.push(Removal {

@@ -61,8 +61,6 @@ struct Buyer<'a, 'b> {
     menus: TiVec<OfferIx, Option<Menu>>,
     /// For each class, the offer that sets its value.
     best_offer: Vec<Option<OfferIx>>,
-    /// The classes that must run near other pods.
-    with_affinity: Vec<ClassId>,
     largest_room: Resources,
     careful_rounds: u32,
     /// The cheapest way seen to finish with a single node, which the greedy choice may turn out not to beat.
@@ -93,12 +91,8 @@ pub fn buy_mostly(packing: &mut Packing<'_>, staple: OfferIx) {
 
 /// Returns the offers that lost the first round.
 fn buy_greedily(packing: &mut Packing<'_>, retries: Retries, bias: Option<Bias>) -> Vec<OfferIx> {
-    let (offers, demand) = (packing.market.offers, &packing.packer.demand);
+    let offers = packing.market.offers;
     let mut buyer = Buyer {
-        with_affinity: demand
-            .open_classes()
-            .filter(|class| demand.class(*class).example().has_pod_affinity())
-            .collect(),
         rng: fastrand::Rng::with_seed(packing.market.state.situation.seed),
         packing,
         menus: TiVec::new(),
@@ -261,7 +255,7 @@ impl Buyer<'_, '_> {
         let mut next = self.buy_one(*winner, &peers, Some(seed), 0.0, fit.value);
         let mut least_run = (self.nodes_to_come() / LEAST_RUN.0) as u32;
         while let Some(load) = next.take() {
-            touched.extend(load.pods.iter().map(|(class, _)| *class));
+            touched.extend(self.touched_by(&load));
             if self.nodes_to_come() < 2.0 && self.careful_rounds < CAREFUL_ROUNDS {
                 self.careful_rounds += 1;
             } else if !self.packing.packer.demand.is_met() {
@@ -300,17 +294,20 @@ impl Buyer<'_, '_> {
         let most = if peers.len() > 1 { u32::MAX } else { fit.nodes };
         for _ in 0..most {
             let Some(load) = self.buy_one(*winner, &peers, None, 0.0, usual) else { break };
-            touched.extend(load.pods.iter().map(|(class, _)| *class));
+            touched.extend(self.touched_by(&load));
         }
         self.finish_round(touched)
+    }
+
+    /// The classes of a load, and those that have to be near its pods and must not buy nodes of their own.
+    fn touched_by<'c>(&'c self, load: &'c Load) -> impl Iterator<Item = ClassId> + 'c {
+        load.pods.iter().map(|(class, _)| *class).chain(self.packing.packer.demand.followers_of(load))
     }
 
     fn finish_round(&mut self, mut touched: Vec<ClassId>) -> bool {
         if touched.is_empty() {
             return false;
         }
-        // The new pods may be what others have to be near, and those must not buy nodes of their own.
-        touched.extend(&self.with_affinity);
         touched.sort_unstable();
         touched.dedup();
         self.packing.top_up(&touched);

@@ -1,8 +1,9 @@
 //! The state of a scale-up: what has been placed where, and what has been bought for it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tidewater_sim::packing::{Class, ClassId, Demand, Load, Menu, Packer};
 use tidewater_sim::placement::{Preemptible, RoomIndex};
 use tidewater_sim::{Key, NodeId, Pod, Snapshot};
@@ -79,26 +80,21 @@ impl<'a> Packing<'a> {
     }
 
     /// Offers the nodes again to those of these classes that other pods' placements may have opened a way for.
-    /// One pod with an affinity can open the way for the next, so it goes round for as long as that happens.
+    /// Each pod that is placed gives those that must run near it another turn.
     pub fn top_up(&mut self, classes: &[ClassId]) {
         let example = |class: &ClassId| self.packer.demand.class(*class).example();
-        let mut waiting: Vec<_> =
+        let mut waiting: VecDeque<_> =
             classes.iter().copied().filter(|class| example(class).depends_on_other_pods()).collect();
-        while !waiting.is_empty() {
-            let left = self.packer.demand.total().pods;
-            for &class in waiting.iter().filter(|class| self.packer.demand.left(**class) > 0).collect::<Vec<_>>() {
+        let mut queued: FxHashSet<_> = waiting.iter().copied().collect();
+        while let Some(class) = waiting.pop_front() {
+            queued.remove(&class);
+            if self.packer.demand.left(class) > 0 {
                 let wishes = self.nodes_with_room_for(class).map(|node| (node, class, u32::MAX)).collect();
                 let loads = self.packer.grant(wishes);
+                let followers = loads.iter().flat_map(|(_, load)| self.packer.demand.followers_of(load));
+                waiting.extend(followers.filter(|follower| queued.insert(*follower)));
                 self.note(loads);
             }
-            let demand = &self.packer.demand;
-            waiting.retain(|class| {
-                demand.total().pods < left
-                    && demand.left(*class) > 0
-                    && demand.class(*class).example().has_pod_affinity()
-            });
-            // A chain that runs against the order of the classes would gain one link in a round.
-            waiting.reverse();
         }
     }
 

@@ -88,7 +88,7 @@ impl Case<'_> {
         let mut snapshot = self.cluster_without(|node| removals.iter().any(|removal| removal.node == node));
         removals.iter().flat_map(|removal| &removal.releases).for_each(|release| snapshot.reset_claim(&release.claim));
         let mut seats = Vec::new();
-        for Move { pod, to } in removals.iter().flat_map(|removal| &removal.moves) {
+        for Move { pod, to, .. } in removals.iter().flat_map(|removal| &removal.moves) {
             let pod = self.snapshot.pod(&pod.key).unwrap();
             let is_dead = pod.node_name.as_ref().is_some_and(|node| self.plan.state(node) == NodeState::Unready);
             let needs_none = is_dead || self.is_expendable(pod);

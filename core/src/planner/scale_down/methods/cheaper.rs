@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+use tidewater_sim::NodeId;
 use tidewater_sim::packing::Class;
 
 use super::payback::Payback;
@@ -59,13 +61,12 @@ pub fn propose(
 
     let first = Some(draft.memory.sweep.position).filter(|position| *position < candidates.len()).unwrap_or(0);
     let end = candidates.len().min(first + NODES_A_PLAN);
+    let mut search = Search { judge, trial, forecast, sellers, deferred: FxHashSet::default() };
     let mut best: Option<Move> = None;
     for start in first..end {
         let longest: Vec<_> =
             candidates[start..].iter().take(state.settings.consolidation.max_nodes as usize).collect();
-        for found in (1..=longest.len())
-            .filter_map(|count| try_replacing(judge, trial, forecast, &longest[..count], &sellers, draft))
-        {
+        for found in (1..=longest.len()).filter_map(|count| search.try_replacing(&longest[..count], draft)) {
             if best.as_ref().is_none_or(|best| found.merit() > best.merit()) {
                 best = Some(found);
             }
@@ -136,41 +137,49 @@ fn replaceable<'a>(
     (from <= state.now).then_some(candidate)
 }
 
-/// Tries to use the room on other nodes, and then, since that may be too tight, to do without it.
-fn try_replacing(
-    judge: &Judge<'_>,
-    trial: &Trial<'_>,
-    forecast: &Forecast,
-    old: &[&Candidate<'_>],
-    sellers: &[GroupIx],
-    draft: &mut Draft,
-) -> Option<Move> {
-    let (market, mut snapshot) = (judge.market, trial.snapshot.clone());
-    let pods: Vec<_> = trial.replacements(old).iter().map(|pod| pod.replacement()).collect();
-    old.iter().for_each(|old| old.take_out_of(&mut snapshot));
-    let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
-    let takes_pods = |node: &ForecastNode| snapshot.has_node(node.id) && !judge.will_be_soft_tainted(node.id);
-    [forecast.nodes.iter().copied().filter(takes_pods).collect(), Vec::new()].into_iter().find_map(|nodes| {
-        let mut packing = Packing::new(market, snapshot.clone(), nodes, classes.clone(), forecast.expendables.clone());
-        packing.sellers = Some(sellers.to_vec());
-        packing.fill_nodes();
-        buy_replacements(&mut packing, PurchaseCause::Replacement);
-        let Payback { saving, forfeit, pays } =
-            Payback::of(old, &packing, &draft.memory).filter(|_| packing.packer.demand.is_met())?;
-        if !pays {
-            draft.wake_at(after(market.state.now, REPAY_RECHECK));
-            return None;
-        }
-        let buy = packing.bought.iter().map(|bought| bought.offer).collect();
-        let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };
-        judge.pass(&[&proposal]).ok()?;
-        let (hourly, gain) = (saving.hourly, Some((saving, forfeit)));
-        Some(Move {
-            disruption: Disruption { gain, ..proposal.begin(market) },
-            purchases: packing.purchases(),
-            saving: hourly,
+/// One plan's search for a move.
+struct Search<'a, 'b> {
+    judge: &'a Judge<'b>,
+    trial: &'a Trial<'a>,
+    forecast: &'a Forecast,
+    /// The groups in which nodes may be bought.
+    sellers: Vec<GroupIx>,
+    /// The nodes whose own replacement does not pay yet. Pods that were moved there would be moved again.
+    deferred: FxHashSet<NodeId>,
+}
+
+impl Search<'_, '_> {
+    /// Tries to use the room on other nodes, and then, since that may be too tight, to do without it.
+    fn try_replacing(&mut self, old: &[&Candidate<'_>], draft: &mut Draft) -> Option<Move> {
+        let Self { judge, trial, forecast, .. } = *self;
+        let (market, mut snapshot) = (judge.market, trial.snapshot.clone());
+        let pods: Vec<_> = trial.replacements(old).iter().map(|pod| pod.replacement()).collect();
+        old.iter().for_each(|old| old.take_out_of(&mut snapshot));
+        let classes: Vec<_> = snapshot.classify(&pods).into_iter().map(|(probe, pods)| Class { probe, pods }).collect();
+        let takes_pods = |ForecastNode { id, .. }: &ForecastNode| {
+            snapshot.has_node(*id) && !judge.will_be_soft_tainted(*id) && !self.deferred.contains(id)
+        };
+        [forecast.nodes.iter().copied().filter(takes_pods).collect(), Vec::new()].into_iter().find_map(|nodes| {
+            let expendables = forecast.expendables.clone();
+            let mut packing = Packing::new(market, snapshot.clone(), nodes, classes.clone(), expendables);
+            packing.sellers = Some(self.sellers.clone());
+            packing.fill_nodes();
+            buy_replacements(&mut packing, PurchaseCause::Replacement);
+            let Payback { saving, forfeit, pays } =
+                Payback::of(old, &packing, &draft.memory).filter(|_| packing.packer.demand.is_met())?;
+            if !pays {
+                self.deferred.extend(old.iter().filter(|_| old.len() == 1).map(|only| only.id()));
+                draft.wake_at(after(market.state.now, REPAY_RECHECK));
+                return None;
+            }
+            let buy = packing.bought.iter().map(|bought| bought.offer).collect();
+            let proposal = Proposal { reason: RemovalCause::Replaced, remove: old.to_vec(), buy };
+            judge.pass(&[&proposal]).ok()?;
+            let (hourly, gain) = (saving.hourly, Some((saving, forfeit)));
+            let disruption = Disruption { gain, ..proposal.begin(market) };
+            Some(Move { disruption, purchases: packing.purchases(), saving: hourly })
         })
-    })
+    }
 }
 
 /// What a node costs for what its pods ask of it.

@@ -168,7 +168,9 @@ impl Referee {
         let is_live = |pod: &&Pod| pod.metadata.deletion_timestamp.is_none();
         let protected = workloads_on(name, store).filter(is_live).filter(|pod| self.must_stay(pod) && was_seen(pod));
         let is_plain = |pod: &Pod| {
-            let is_built_in = pod.metadata.controller().is_some_and(|owner| Kind::from_name(&owner.kind).is_some());
+            // A Job may end in this very moment, and the watches then show a pod whose controller is gone.
+            let kind = pod.metadata.controller().and_then(|owner| Kind::from_name(&owner.kind));
+            let is_built_in = kind.is_some_and(|kind| kind != Kind::Job);
             let has_budget = store.all::<Budget>().any(|budget| pod.metadata.name.starts_with(&*budget.metadata.name));
             let is_held = self.must_stay(pod) || has_budget || is_unreadable(&pod.metadata);
             is_built_in && !is_held && mounts(pod).count() == 0
