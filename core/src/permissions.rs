@@ -237,9 +237,10 @@ mod tests {
         assert!(!watched_kinds(&[], &settings).contains(&Kind::Deployment));
         settings.drain.surge_single_replicas = true;
         assert_eq!(watched_kinds(&[], &settings), Kind::ALL);
-        for denied in [("patch", "pods"), ("watch", "deployments")] {
+        // Steering a scale-in patches pods too.
+        for (denied, uses) in [(("patch", "pods"), 2), (("watch", "deployments"), 1)] {
             let missing = without(&[denied], &settings).await;
-            assert!(!missing.is_empty() && missing.iter().all(|missing| !missing.required));
+            assert_eq!(Vec::from_iter(missing.iter().map(|missing| missing.required)), vec![false; uses]);
             assert!(!watched_kinds(&missing, &settings).contains(&Kind::Deployment));
         }
     }
