@@ -89,6 +89,16 @@ fn one_that_had_a_node_while_its_group_was_out_of_the_settings_stays() {
 }
 
 #[test]
+fn the_taint_of_a_node_whose_group_has_left_the_settings_stays_until_its_removal_has_ended() {
+    let mut world = World::new([pool()]).nodes("pool", &["a"]);
+    world.edit("a", |node| node.tainted(names::REMOVAL_TAINT)).groups = vec![group("other", 4, 1.0)];
+    world.situation.removing.insert("a".to_owned(), false);
+    assert_eq!(world.plan().marks, []);
+    world.situation.removing.clear();
+    assert_eq!(world.plan().marks[0].change, MarkChange::UndoRemoval);
+}
+
+#[test]
 fn one_that_is_overdue_at_first_sight_may_have_had_a_node() {
     let mut world = booting();
     world.situation.memory = Memory::default();

@@ -55,7 +55,11 @@ pub fn update_taints(state: &ClusterState<'_>, fates: &Fates, soft_tainted: &FxH
     if state.is_stale() {
         return;
     }
-    let stays = |id| !matches!(fates.get(&id), Some(Fate::Leaving | Fate::Removed(_)));
+    // A removal undoes its own taint, also once its node is no longer ours to remove. Until then it may still write.
+    let stays = |id| {
+        !matches!(fates.get(&id), Some(Fate::Leaving | Fate::Removed(_)))
+            && !state.situation.removing.contains_key(state.snapshot.node(id).name.as_str())
+    };
     // A node whose group has left the settings may still bear our taints.
     let ours = state.nodes.iter().filter(|node| node.instance.is_some()).map(|node| node.id);
     for id in ours.chain(state.orphans.iter().filter_map(|orphan| orphan.node)).filter(|id| stays(*id)) {
