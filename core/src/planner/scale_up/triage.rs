@@ -109,7 +109,9 @@ fn excuse(state: &ClusterState<'_>, snapshot: &Snapshot, pod: &Pod, memory: &Mem
     if !up.allowed_schedulers.is_empty() && up.allowed_schedulers.iter().all(|name| name != pod.scheduler_name()) {
         return Some(Outcome::SchedulerNotAllowed);
     }
-    if let Some(node) = pod.nominated_node.as_ref().filter(|node| snapshot.node_id(node).is_some()) {
+    // The pods that are preempted on a dead node never end.
+    let is_ready = |node: &str| snapshot.node_id(node).is_some_and(|id| snapshot.node(id).ready);
+    if let Some(node) = pod.nominated_node.as_ref().filter(|node| is_ready(node)) {
         return Some(Outcome::Nominated { node: node.to_string() });
     }
     let own_delay = pod.annotation(POD_SCALE_UP_DELAY).and_then(|text| duration::parse(text).ok());

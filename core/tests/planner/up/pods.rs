@@ -59,6 +59,7 @@ fn a_nominated_pod_buys_nothing_and_keeps_its_room() {
     let plan = world.plan();
     assert_eq!(plan.outcome("urgent"), Outcome::Nominated { node: "a".to_owned() });
     assert_eq!(plan.purchases[0].loads, [[key("web")]]);
+    assert_eq!(world.clone().edit("a", |node| node.ready(false)).plan().bought(), "2 pool");
     assert_eq!(world.terminate("a").delete("a").plan().bought(), "2 pool");
 }
 
